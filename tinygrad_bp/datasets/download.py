@@ -28,7 +28,7 @@ def download_mnist() -> Path:
         except (OSError, ValueError) as error:
             raise OSError(
                 f"cannot download {MNIST_URL}{name} to {folder}: {_reason(error, callers_error)}. "
-                "Check the network and try again, give the path of a copy of MNIST, or use the built-in digits"
+                "Check the network and retry, give the path of a copy of MNIST, or use the built-in digits"
             ) from None
     return folder
 
