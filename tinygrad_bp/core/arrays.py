@@ -1,0 +1,87 @@
+"""The border between users' arrays and the engine's, which nobody may ever write to."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+# What rules compute with: an ndarray, a NumPy scalar, a tensor (in a nested derivative) or a symbol.
+Array: TypeAlias = Any
+
+_REAL_TYPES = frozenset("?bhilqnpBHILQNPefd")
+
+
+class Symbolic:
+    """Base of the stand-ins for arrays that `jit` sends through the engine."""
+
+    example: Array
+
+
+def example_of(value: Array) -> Array:
+    return value.example if isinstance(value, Symbolic) else value
+
+
+def as_array(data: Any, copy: bool, dtype: Any = None) -> Array:
+    """Turn users' data into an array of real numbers."""
+    if type(data) is not np.ndarray:
+        if isinstance(data, Symbolic):
+            return data if dtype is None else np.astype(data, dtype)  # type: ignore[call-overload]
+        if isinstance(data, np.ndarray) and hasattr(data, "mask"):
+            raise TypeError("a masked array would lose its mask here; pass `array.filled(value)`")
+    array = np.array(data, copy=copy or None)
+    if array.dtype.char not in _REAL_TYPES:
+        raise TypeError(f"tensors hold booleans, integers or floats of up to 64 bits, not {array.dtype}")
+    return array if dtype is None else as_array(array.astype(dtype, copy=False), copy=False)
+
+
+def read_only(value: Array) -> Array:
+    if type(value) is np.ndarray:
+        value = value.view()
+        value.setflags(write=False)
+    return value
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[["Data", Any], "Data"]:
+    return lambda data, other: data._write(lambda array: ufunc(array, other, out=array))
+
+
+class Data(np.ndarray[Any, Any]):
+    """What `tensor.data` returns. A write gives the tensor a new array, so graphs keep the old one."""
+
+    tensor: Any = None  # slices have none, as NumPy does not copy the attribute
+    source: Array = None
+
+    @classmethod
+    def of(cls, tensor: Any, value: Array) -> "Data":
+        data: Data = read_only(np.asarray(value)).view(cls)
+        data.tensor, data.source = tensor, value
+        return data
+
+    def _write(self, change: Callable[[Array], object]) -> "Data":
+        if self.flags.writeable:  # a copy, which is the user's own
+            change(self.view(np.ndarray))
+            return self
+        if self.tensor is None or self.tensor._value is not self.source:
+            raise ValueError(
+                "this is a read-only slice or old copy of a tensor's `.data`; "
+                "write `t.data[index] = new`, or `t[index] -= step` under `tb.no_grad()`"
+            )
+        array = np.array(self)
+        change(array)
+        self.tensor._replace(array)
+        return Data.of(self.tensor, array)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._write(lambda array: array.__setitem__(index, value))
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(np.ndarray)
+
+    def __repr__(self) -> str:
+        return repr(self.view(np.ndarray))
+
+    __iadd__: Any = _in_place(np.add)
+    __isub__: Any = _in_place(np.subtract)
+    __imul__: Any = _in_place(np.multiply)
+    __itruediv__: Any = _in_place(np.divide)
+    __ipow__: Any = _in_place(np.power)
