@@ -1,0 +1,15 @@
+"""The ops, one family a file. Importing a file registers its NumPy functions."""
+
+from . import (  # noqa: F401
+    activations,
+    einsum,
+    elementwise,
+    indexing,
+    joining,
+    linalg,
+    plain,
+    products,
+    reductions,
+    scans,
+    shape,
+)

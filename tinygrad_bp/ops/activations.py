@@ -1,0 +1,100 @@
+"""Activations that NumPy lacks. They are stable at any size and keep their accuracy in the tails."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core import Array, op
+from ..core.dispatch import METHODS, Function
+from .elementwise import gate
+from .reductions import restore_axes
+from .registry import floating
+
+
+def _sigmoid(x: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-x))
+
+
+def _one_minus_sigmoid(x: Array) -> Array:
+    """1 − sigmoid(x), which a subtraction would round to 0 for large x."""
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(x))
+
+
+one_minus_sigmoid: Function = op(
+    _one_minus_sigmoid, lambda g, out, x: -g * out * sigmoid(x), name="one_minus_sigmoid", elementwise=True
+)
+_sigmoid_op = op(_sigmoid, lambda g, out, x: g * out * one_minus_sigmoid(x), name="sigmoid", elementwise=True)
+_relu_op = op(lambda x: np.maximum(x, 0), lambda g, out, x: gate(g, out > 0), name="relu", elementwise=True)
+
+
+def sigmoid(x: Any) -> Any:
+    """1 / (1 + exp(−x))."""
+    return _sigmoid_op(floating(x))
+
+
+def relu(x: Any) -> Any:
+    """max(x, 0), with the gradient 0 at 0."""
+    return _relu_op(x)
+
+
+METHODS.update(sigmoid=sigmoid, relu=relu)
+
+
+def probabilities(x: Array, axis: Any) -> Array:
+    p = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    p /= p.sum(axis, keepdims=True)
+    return p
+
+
+def _log_sum_of_shifted(shifted: Array, axis: Any) -> Array:
+    """log Σ exp(shifted), where the largest is 0. Its 1 stays out of the sum, which it would swamp."""
+    largest = shifted == 0
+    rest = (np.exp(shifted) - largest).sum(axis, keepdims=True)
+    return np.log1p(rest + (largest.sum(axis, rest.dtype, keepdims=True) - 1))
+
+
+def log_probabilities(x: Array, axis: Any) -> Array:
+    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
+    return shifted - _log_sum_of_shifted(shifted, axis)
+
+
+def _logsumexp(x: Array, axis: Any, keepdims: bool) -> Array:
+    top = x.max(axis, keepdims=True, initial=-np.inf)
+    with np.errstate(all="ignore"):
+        total = np.where(np.isinf(top), top, top + _log_sum_of_shifted(x - top, axis))
+    return total if keepdims else total.squeeze(axis)
+
+
+def without_shift(g: Array, p: Array, axis: Any) -> Array:
+    """g − p Σg. In exact arithmetic the second round does nothing; it restores digits lost where p ≈ 1."""
+    g = g - p * g.sum(axis=axis, keepdims=True)
+    return g - p * g.sum(axis=axis, keepdims=True)
+
+
+def _logsumexp_rule(g: Array, out: Array, x: Array, axis: Any, keepdims: bool) -> Array:
+    impossible = restore_axes(out, x, axis, keepdims) == -np.inf
+    return restore_axes(g, x, axis, keepdims) * softmax(gate(x, ~impossible), axis)
+
+
+_softmax_op = op(probabilities, lambda g, p, x, axis: without_shift(g * p, p, axis), name="softmax")
+_log_softmax_op = op(
+    log_probabilities, lambda g, out, x, axis: without_shift(g, np.exp(out), axis), name="log_softmax"
+)
+_logsumexp_op = op(_logsumexp, _logsumexp_rule, name="logsumexp")
+
+
+def softmax(x: Any, axis: int | tuple[int, ...] | None = -1) -> Any:
+    """exp(x) / Σ exp(x) along `axis`."""
+    return _softmax_op(floating(x), axis=axis)
+
+
+def log_softmax(x: Any, axis: int | tuple[int, ...] | None = -1) -> Any:
+    """x − log Σ exp(x) along `axis`."""
+    return _log_softmax_op(floating(x), axis=axis)
+
+
+def logsumexp(x: Any, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Any:
+    """log Σ exp(x) over `axis`, or over everything, like `np.sum`."""
+    return _logsumexp_op(floating(x), axis=axis, keepdims=keepdims)

@@ -1,0 +1,88 @@
+"""`np.einsum`. The gradient of an operand is another einsum, with that operand and the output swapped."""
+
+import math
+from string import ascii_letters, ascii_lowercase, ascii_uppercase
+from typing import Any
+
+import numpy as np
+
+from ..core import Array, op
+from ..core.dispatch import Function
+from .registry import cast, implements, operand
+
+
+def _einsum(*operands: Array, subscripts: str) -> Array:
+    terms = subscripts.split("->")[0].split(",")
+    sizes = {label: n for term, x in zip(terms, operands) for label, n in zip(term, x.shape)}
+    # Planning takes tens of microseconds, and then hands the work to BLAS.
+    worth_planning = len(operands) > 1 and math.prod(sizes.values()) > 30_000
+    return np.einsum(subscripts, *operands, optimize=worth_planning)
+
+
+def _operand_rule(g: Array, operands: tuple[Array, ...], i: int, subscripts: str) -> Array:
+    inputs, output = subscripts.split("->")
+    terms, own = inputs.split(","), operands[i]
+    others = [(output, g), *((term, x) for j, (term, x) in enumerate(zip(terms, operands)) if j != i)]
+    spare = (letter for letter in ascii_letters if letter not in subscripts)
+    target = ""
+    for label, n in zip(terms[i], own.shape):
+        if label in target:  # a repeated label reads a diagonal, so the gradient lies on it
+            twin = next(spare)
+            others.append((label + twin, np.eye(n, dtype=own.dtype)))
+            label = twin
+        target += label
+    known = "".join(label for label in target if any(label in term for term, _ in others))
+    share = _einsum_op(*(x for _, x in others), subscripts=f"{','.join(t for t, _ in others)}->{known}")
+    if known == target:
+        return share
+    # Along a label that only this operand has, every entry gets the same share.
+    return np.broadcast_to(
+        share[tuple(slice(None) if label in known else None for label in target)], own.shape
+    )
+
+
+_einsum_op: Function = op(
+    _einsum,
+    joint_rule=lambda needs, g, out, *operands, subscripts: [
+        _operand_rule(g, operands, i, subscripts) if need else None for i, need in enumerate(needs)
+    ],
+    name="einsum",
+    discards=True,
+)
+
+
+def _explicit(subscripts: str, operands: list[Array]) -> str:
+    """Spell out the ellipses and the output, and give each broadcast axis a label of its own."""
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    spare = [letter for letter in ascii_letters if letter not in subscripts]
+    terms = inputs.split(",")
+    extra = [x.ndim - len(term.replace("...", "")) for term, x in zip(terms, operands)]
+    if len(terms) != len(operands) or any(n < 0 or (n and "..." not in t) for t, n in zip(terms, extra)):
+        raise ValueError(f"np.einsum: {subscripts!r} does not fit the shapes {[x.shape for x in operands]}")
+    batch = "".join(spare.pop() for _ in range(max(extra)))
+    if not arrow:
+        output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
+    if batch and "..." not in output:
+        raise ValueError(f"np.einsum: the output of {subscripts!r} needs `...` too")
+    terms = [term.replace("...", batch[len(batch) - n :]) for term, n in zip(terms, extra)]
+    longer = {label for term, x in zip(terms, operands) for label, n in zip(term, x.shape) if n != 1}
+    for i, x in enumerate(operands):
+        for label in sorted(longer.intersection(terms[i])):
+            if all(n == 1 for other, n in zip(terms[i], x.shape) if other == label):
+                terms[i] = terms[i].replace(label, spare.pop())
+    return f"{','.join(terms)}->{output.replace('...', batch)}"
+
+
+def _from_sublist(labels: Any) -> str:
+    return "".join("..." if label is ... else (ascii_uppercase + ascii_lowercase)[label] for label in labels)
+
+
+@implements(np.einsum)
+def einsum(*args: Any, dtype: Any = None, optimize: Any = False) -> Array:
+    if isinstance(args[0], str):  # `optimize` changes only the speed, and the size decides that here
+        subscripts, operands = args[0], args[1:]
+    else:
+        subscripts, operands = ",".join(map(_from_sublist, args[1::2])), args[: len(args) // 2 * 2 : 2]
+        subscripts += f"->{_from_sublist(args[-1])}" if len(args) % 2 else ""
+    arrays = [cast(operand(x), dtype) for x in operands]
+    return _einsum_op(*arrays, subscripts=_explicit(subscripts, arrays))

@@ -1,0 +1,214 @@
+"""Arithmetic and the other functions that work entry by entry. Each rule reads as its formula."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..core import Array, op
+from ..core.dispatch import DIFFERENTIABLE, Function
+from .registry import Unsupported, floating, implements, operand
+
+LN2, LN10 = math.log(2), math.log(10)
+
+
+def _ufunc(ufunc: np.ufunc, *rules: Function, forward: Function | None = None) -> None:
+    DIFFERENTIABLE[ufunc] = op(forward or ufunc, *rules, name=ufunc.__name__, elementwise=True)
+
+
+def _gate(g: Array, mask: Array) -> Array:
+    """g where the mask holds, and exactly 0 elsewhere: np.where(mask, g, 0), several times as fast."""
+    return (g.view(f"i{g.itemsize}") * mask).view(g.dtype)
+
+
+gate = op(_gate, lambda g, out, x, mask: gate(g, mask), None, name="gate", discards=True)
+
+
+def nonzero_or_one(x: Array) -> Array:
+    """A safe divisor for a kink at 0, where the numerator is 0 too."""
+    return x + (x == 0)
+
+
+# Arithmetic. On scalars, Python's operators are ten times as fast as the ufuncs.
+
+_ufunc(np.add, lambda g, out, a, b: g, lambda g, out, a, b: g, forward=operator.add)
+_ufunc(np.subtract, lambda g, out, a, b: g, lambda g, out, a, b: -g, forward=operator.sub)
+_ufunc(np.multiply, lambda g, out, a, b: g * b, lambda g, out, a, b: g * a, forward=operator.mul)
+_ufunc(np.divide, lambda g, out, a, b: g / b, lambda g, out, a, b: -g * out / b, forward=operator.truediv)
+_ufunc(np.negative, lambda g, out, x: -g, forward=operator.neg)
+_ufunc(np.positive, lambda g, out, x: g)
+_ufunc(np.conjugate, lambda g, out, x: g)
+_ufunc(np.reciprocal, lambda g, out, x: -g * out * out)
+_ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
+_ufunc(np.fabs, lambda g, out, x: g * np.sign(x))
+_ufunc(np.copysign, lambda g, out, a, b: g * np.sign(a) * np.sign(out), lambda g, out, a, b: g * 0)
+_ufunc(np.remainder, lambda g, out, a, b: g, lambda g, out, a, b: -g * np.floor_divide(a, b))
+_ufunc(np.fmod, lambda g, out, a, b: g, lambda g, out, a, b: -g * np.rint((a - out) / b))
+
+# Powers
+
+
+def _power_base(g: Array, out: Array, a: Array, b: Array) -> Array:
+    if type(b) in (int, float):
+        return g * b if b in (0, 1) else g * b * (a if b == 2 else a ** (b - 1))
+    return g * b * a ** np.where((a == 0) & (b == 0), 0, b - 1.0)  # a⁰ is constant, also at 0
+
+
+def _power_exponent(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return g * out * np.log(nonzero_or_one(a * 1.0))
+
+
+_ufunc(np.power, _power_base, _power_exponent, forward=operator.pow)
+_ufunc(np.float_power, _power_base, _power_exponent)
+_ufunc(np.square, lambda g, out, x: g * 2 * x)
+_ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
+_ufunc(np.cbrt, lambda g, out, x: g / (3 * out * out))
+_ufunc(
+    np.hypot,
+    lambda g, out, a, b: g * (a / nonzero_or_one(out)),
+    lambda g, out, a, b: g * (b / nonzero_or_one(out)),
+)
+
+# The square root in a norm or a standard deviation, whose kink at 0 has the gradient 0.
+root = op(np.sqrt, lambda g, out, x: gate(g, out != 0) / (2 * nonzero_or_one(out)))
+
+# Exponentials and logarithms
+
+
+def _times_exp(g: Array, e: Array) -> Array:
+    """g * e, where an e that overflowed stands for a finite number, so a zero g stays zero."""
+    if np.isfinite(np.vdot(e, e)):
+        return g * e
+    return g * np.where((g == 0) & np.isinf(e), 0, e)
+
+
+times_exp: Function = op(
+    _times_exp,
+    lambda g, out, a, e: times_exp(g, e),
+    lambda g, out, a, e: g * a,
+    name="times_exp",
+    elementwise=True,
+)
+
+
+def _weight(a: Array, b: Array, scale: float) -> Array:
+    """exp(a) / (exp(a) + exp(b)), which is ½ if both are the same infinity."""
+    return np.exp(-np.logaddexp(0, np.where(np.isinf(a) & (a == b), 0, b - a) * scale))
+
+
+_ufunc(np.exp, lambda g, out, x: times_exp(g, out))
+_ufunc(np.exp2, lambda g, out, x: times_exp(g * LN2, out))
+_ufunc(np.expm1, lambda g, out, x: times_exp(g, np.exp(x)))
+_ufunc(np.log, lambda g, out, x: g / x)
+_ufunc(np.log2, lambda g, out, x: g / (x * LN2))
+_ufunc(np.log10, lambda g, out, x: g / (x * LN10))
+_ufunc(np.log1p, lambda g, out, x: g / (1 + x))
+_ufunc(np.logaddexp, lambda g, out, a, b: g * _weight(a, b, 1), lambda g, out, a, b: g * _weight(b, a, 1))
+_ufunc(
+    np.logaddexp2, lambda g, out, a, b: g * _weight(a, b, LN2), lambda g, out, a, b: g * _weight(b, a, LN2)
+)
+
+# Trigonometric and hyperbolic functions
+
+_ufunc(np.sin, lambda g, out, x: g * np.cos(x))
+_ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
+_ufunc(np.tan, lambda g, out, x: g * (1 + out * out))
+_ufunc(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
+_ufunc(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
+_ufunc(np.arctan, lambda g, out, x: g / (1 + x * x))
+_ufunc(
+    np.arctan2,
+    lambda g, out, y, x: g * (x / (r := np.hypot(y, x))) / r,
+    lambda g, out, y, x: -g * (y / (r := np.hypot(y, x))) / r,
+)
+_ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
+_ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
+_ufunc(np.tanh, lambda g, out, x: g * (1 - out * out))
+_ufunc(np.arcsinh, lambda g, out, x: g / np.cosh(out))
+_ufunc(np.arccosh, lambda g, out, x: g / np.sinh(out))
+_ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))
+for _to_radians, _to_degrees in ((np.deg2rad, np.rad2deg), (np.radians, np.degrees)):
+    _ufunc(_to_radians, lambda g, out, x: np.radians(g))
+    _ufunc(_to_degrees, lambda g, out, x: np.degrees(g))
+
+
+@implements(np.sinc)
+def sinc(x: Array) -> Array:
+    # Near 0 the derivatives of sin(y)/y cancel to nothing, so the Taylor series takes over.
+    y = math.pi * floating(x)
+    near = np.abs(y) < 0.3
+    small, large = np.where(near, y, 0), np.where(near, 1, y)
+    square, series = small * small, 1
+    for n in range(14, 0, -2):
+        series = 1 - square * series / (n * (n + 1))
+    return np.where(near, series, np.sin(large) / large)
+
+
+# Choosing
+
+
+def _share(g: Array, out: Array, own: Array, other: Array) -> Array:
+    """All of g where `own` was chosen, and half at a tie."""
+    return gate(g, other != out) + gate(g / 2, own == other)
+
+
+for _choice in (np.maximum, np.minimum, np.fmax, np.fmin):
+    _ufunc(_choice, _share, lambda g, out, a, b: _share(g, out, b, a))
+
+_where = op(
+    np.where,
+    None,
+    lambda g, out, condition, x, y: gate(g, condition),
+    lambda g, out, condition, x, y: gate(g, ~condition),
+    discards=True,
+    hint="the condition and both choices must broadcast to one shape",
+)
+
+
+@implements(np.where)
+def where(condition: Array, *choices: Array) -> Array:
+    return _where(operand(condition) != 0, *choices) if choices else np.nonzero(condition)
+
+
+@implements(np.clip)
+def clip(
+    a: Array,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Unsupported = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Array:
+    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+        raise ValueError("np.clip takes `a_min` and `a_max`, or `min` and `max`, but not both")
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    a = np.positive(a) if low is None else np.maximum(a, low)
+    return a if high is None else np.minimum(a, high)
+
+
+@implements(np.nan_to_num)
+def nan_to_num(
+    x: Array, copy: Unsupported = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Array:
+    return np.where(np.isfinite(x), x, np.nan_to_num(x.numpy(), nan=nan, posinf=posinf, neginf=neginf))
+
+
+@implements(np.real)
+def real(val: Array) -> Array:
+    return val
+
+
+_astype = op(lambda x, dtype: x.astype(dtype), lambda g, out, x, dtype: g, name="astype", elementwise=True)
+_copy = op(lambda x: np.array(x), lambda g, out, x: g, name="copy", elementwise=True)
+
+
+@implements(np.astype)
+def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
+    return x if not copy and x.dtype == dtype else _astype(x, dtype=np.dtype(dtype))
+
+
+@implements(np.copy)
+def copy(a: Array, order: Any = "K", subok: Unsupported = False) -> Array:
+    return _copy(a)  # no supported function can tell one memory order from another

@@ -1,0 +1,192 @@
+"""Functions that change only the shape or the order of axes."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core import Array, op
+from ..core.dispatch import DIFFERENTIABLE, METHODS, Function
+from .registry import Unsupported, along, axes_of, implements, operand
+
+_reshape = op(
+    lambda x, shape: x.reshape(shape),
+    lambda g, out, x, shape: g.reshape(x.shape),
+    name="reshape",
+    hint="the new shape must hold as many entries as the old one",
+)
+_transpose = op(
+    lambda x, axes: x.T if axes is None else x.transpose(axes),
+    lambda g, out, x, axes: g.T if axes is None else g.transpose(_inverse(axes)),
+    name="transpose",
+)
+_broadcast_to = op(np.broadcast_to, lambda g, out, x, shape: g)
+
+
+def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=lambda i: axes[i] % len(axes)))
+
+
+@implements(np.reshape)
+def reshape(a: Array, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Array:
+    shape = newshape if shape is None else shape  # NumPy 2.0's name for it
+    if order == "F":
+        return _reshape(a.T, shape=tuple(np.atleast_1d(shape)[::-1].tolist())).T
+    if order != "C":
+        raise TypeError(f"a tensor has no memory layout, so `order` must be 'C' or 'F', not {order!r}")
+    return _reshape(a, shape=shape)
+
+
+@implements(np.ravel)
+def ravel(a: Array, order: str = "C") -> Array:
+    return reshape(a, -1, order)
+
+
+@implements(np.transpose)
+def transpose(a: Array, axes: Any = None) -> Array:
+    return _transpose(a, axes=None if axes is None else axes_of(axes, a.ndim))
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: Array) -> Array:
+    return x.mT
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: Array, shape: Any, subok: Unsupported = False) -> Array:
+    return _broadcast_to(array, shape=shape)
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Array) -> tuple[Array, ...]:
+    shape = np.broadcast_shapes(*map(np.shape, args))
+    return tuple(np.broadcast_to(array, shape) for array in args)
+
+
+METHODS.update(
+    reshape=lambda a, *shape, **options: reshape(a, shape[0] if len(shape) == 1 else shape, **options),
+    transpose=lambda a, *axes: transpose(a, axes[0] if len(axes) == 1 else axes or None),
+    flatten=lambda a, order="C": ravel(a, order).copy(),
+)
+
+# NumPy works out the result's shape, and checks the options, on an array that takes no memory.
+
+
+def _as_reshape(function: Function) -> Function:
+    def reshaped(a: Array, *args: Any, **options: Any) -> Array:
+        shape = function(np.empty(a.shape, dtype=[]), *args, **options).shape
+        return a if shape == a.shape else a.reshape(shape)
+
+    return reshaped
+
+
+def _as_transpose(function: Function) -> Function:
+    return lambda a, *args, **options: _transpose(
+        a, axes=function(np.empty(range(a.ndim)), *args, **options).shape
+    )
+
+
+def _for_each(function: Function) -> Function:
+    def each(*arrays: Array) -> Any:
+        results = tuple(function(operand(array)) for array in arrays)
+        return results[0] if len(results) == 1 else results
+
+    return each
+
+
+DIFFERENTIABLE.update({f: _as_reshape(f) for f in (np.squeeze, np.expand_dims)})
+DIFFERENTIABLE.update({f: _for_each(_as_reshape(f)) for f in (np.atleast_1d, np.atleast_2d, np.atleast_3d)})
+DIFFERENTIABLE.update({f: _as_transpose(f) for f in (np.swapaxes, np.moveaxis, np.rollaxis)})
+
+
+@implements(np.flip)
+def flip(m: Array, axis: Any = None) -> Array:
+    axes = axes_of(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if i in axes else None) for i in range(m.ndim))]
+
+
+DIFFERENTIABLE.update({np.flipud: lambda m: flip(m, 0), np.fliplr: lambda m: flip(m, 1)})
+
+
+@implements(np.rot90)
+def rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
+    first, second = axes_of(axes, m.ndim)
+    for _ in range(k % 4):
+        m = flip(m, second).swapaxes(first, second)
+    return m
+
+
+# Sliding windows, which convolution and pooling are made of
+
+
+def _unfold(x: Array, axis: int, size: int, step: int, dilation: int) -> Array:
+    """A view in which `axis` becomes two: the window, then the place within it."""
+    windows = (x.shape[axis] - (size - 1) * dilation - 1) // step + 1
+    if windows < 1:
+        raise ValueError(f"a window that spans {(size - 1) * dilation + 1} does not fit into {x.shape[axis]}")
+    shape = (*x.shape[:axis], windows, size, *x.shape[axis + 1 :])
+    strides = (*x.strides[:axis], x.strides[axis] * step, x.strides[axis] * dilation, *x.strides[axis + 1 :])
+    return np.lib.stride_tricks.as_strided(x, shape, strides, writeable=False)
+
+
+def _fold(g: Array, length: int, axis: int, size: int, step: int, dilation: int) -> Array:
+    """Add each window's entries back to where they came from."""
+    total = np.zeros((*g.shape[:axis], length, *g.shape[axis + 2 :]), g.dtype)
+    before, windows = (slice(None),) * axis, g.shape[axis]
+    if size <= windows:
+        for k in range(size):
+            place = slice(k * dilation, k * dilation + (windows - 1) * step + 1, step)
+            total[(*before, place)] += g[(*before, slice(None), k)]
+    else:
+        for i in range(windows):
+            place = slice(i * step, i * step + (size - 1) * dilation + 1, dilation)
+            total[(*before, place)] += g[(*before, i)]
+    return total
+
+
+_fold_op = op(_fold, lambda g, out, x, length, **window: _unfold_op(g, **window), name="fold")
+_unfold_op: Function = op(
+    _unfold,
+    lambda g, out, x, **window: _fold_op(g, length=x.shape[window["axis"]], **window),
+    name="unfold",
+    discards=True,
+)
+
+
+def unfold(x: Array, axis: int, size: int, step: int = 1, dilation: int = 1) -> Array:
+    return _unfold_op(x, axis=axis, size=size, step=step, dilation=dilation)
+
+
+@implements(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
+    np.lib.stride_tricks.sliding_window_view(
+        np.empty(x.shape, bool), window_shape, axis
+    )  # checks the options
+    axes = range(x.ndim) if axis is None else (np.atleast_1d(axis) % x.ndim).tolist()
+    for i, size in zip(axes, np.atleast_1d(window_shape).tolist()):
+        x = np.moveaxis(unfold(x, i, size), i + 1, -1)
+    return x
+
+
+# Splitting
+
+
+def _as_slices(function: Function) -> Function:
+    def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+        pieces = function(np.arange(ary.shape[axis]), indices_or_sections)
+        spans = [slice(int(piece[0]), int(piece[-1]) + 1) if len(piece) else slice(0) for piece in pieces]
+        return [ary[along(axis, span, ary.ndim)] for span in spans]
+
+    return split
+
+
+def _split_on(axis: int, least_ndim: int) -> Function:
+    def split(ary: Array, indices_or_sections: Any) -> list[Array]:
+        if ary.ndim < least_ndim:
+            raise ValueError(f"this split needs at least {least_ndim} axes, but the shape is {ary.shape}")
+        return np.split(ary, indices_or_sections, min(axis, ary.ndim - 1))
+
+    return split
+
+
+DIFFERENTIABLE.update({f: _as_slices(f) for f in (np.split, np.array_split)})
+DIFFERENTIABLE.update({np.vsplit: _split_on(0, 2), np.hsplit: _split_on(1, 1), np.dsplit: _split_on(2, 3)})
