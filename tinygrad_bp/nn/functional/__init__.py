@@ -1,0 +1,18 @@
+"""The layers and losses as functions, usually imported as `F`."""
+
+from ...ops.activations import log_softmax, relu, sigmoid, softmax
+from .basic import batch_norm, dropout, embedding, flatten, layer_norm, leaky_relu, linear, silu, tanh
+from .convolution import avg_pool2d, conv2d, max_pool2d
+from .losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    half_sse_loss,
+    mse_loss,
+)
+
+__all__ = [
+    "avg_pool2d", "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "conv2d",
+    "cross_entropy", "dropout", "embedding", "flatten", "half_sse_loss", "layer_norm", "leaky_relu", "linear",
+    "log_softmax", "max_pool2d", "mse_loss", "relu", "sigmoid", "silu", "softmax", "tanh",
+]  # fmt: skip

@@ -1,0 +1,213 @@
+"""Layers: parameters and settings around the functions in `functional`."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..core import Tensor
+from ..core.modes import current_modes
+from ..core.random import generator
+from . import functional as F
+from .functional.convolution import Size, pair
+from .module import Buffer, Module, Parameter
+
+
+class _Affine(Module):
+    """A layer with a weight and an optional bias, both uniform within ±1/√(inputs of a neuron)."""
+
+    def _initialise(self, shape: tuple[int, ...], bias: bool, dtype: DTypeLike) -> None:
+        if min(shape) < 1:
+            raise ValueError(
+                f"{type(self).__name__} needs sizes of at least 1, but its weight would be {shape}"
+            )
+        bound = 1 / math.sqrt(math.prod(shape[1:]))
+        self.weight = Parameter(generator().uniform(-bound, bound, shape), dtype=dtype)
+        self.bias = Parameter(generator().uniform(-bound, bound, shape[0]), dtype=dtype) if bias else None
+
+
+class Linear(_Affine):
+    """`x @ weight.T + bias`, where `weight` is (out_features, in_features)."""
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, *, dtype: DTypeLike = np.float32
+    ) -> None:
+        self.in_features, self.out_features = in_features, out_features
+        self._initialise((out_features, in_features), bias, dtype)
+
+    def forward(self, x: Any) -> Any:
+        return F.linear(x, self.weight, self.bias)
+
+
+class Conv2d(_Affine):
+    """Convolution of (batch, channels, height, width) images. `padding` may be "same" or "valid"."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size | str = 0,
+        dilation: Size = 1,
+        *,
+        bias: bool = True,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        self.in_channels, self.out_channels, self.kernel_size = in_channels, out_channels, kernel_size
+        self.stride, self.padding, self.dilation = stride, padding, dilation
+        self._initialise((out_channels, in_channels, *pair(kernel_size, "kernel_size")), bias, dtype)
+
+    def forward(self, x: Any) -> Any:
+        return F.conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation)
+
+
+class _Pool(Module):
+    def __init__(self, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> None:
+        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
+
+
+class MaxPool2d(_Pool):
+    """The largest value of each window. Of equal values, the first gets the gradient."""
+
+    def forward(self, x: Any) -> Any:
+        return F.max_pool2d(x, self.kernel_size, self.stride, self.padding)
+
+
+class AvgPool2d(_Pool):
+    """The mean of each window, padding included."""
+
+    def forward(self, x: Any) -> Any:
+        return F.avg_pool2d(x, self.kernel_size, self.stride, self.padding)
+
+
+class Embedding(Module):
+    """A table of vectors, drawn from N(0, 1) and looked up by integer."""
+
+    def __init__(self, num_embeddings: int, embedding_dim: int, *, dtype: DTypeLike = np.float32) -> None:
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.weight = Parameter(generator().standard_normal((num_embeddings, embedding_dim)), dtype=dtype)
+
+    def forward(self, x: Any) -> Any:
+        return F.embedding(x, self.weight)
+
+
+class LayerNorm(Module):
+    """Mean 0 and variance 1 over the last axes of each sample, then a learnt scale and shift."""
+
+    def __init__(
+        self,
+        normalized_shape: int | tuple[int, ...],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        *,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        self.normalized_shape, self.eps = normalized_shape, eps
+        self.weight = Parameter(np.ones(normalized_shape, dtype)) if elementwise_affine else None
+        self.bias = Parameter(np.zeros(normalized_shape, dtype)) if elementwise_affine and bias else None
+
+    def forward(self, x: Any) -> Any:
+        return F.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class _BatchNorm(Module):
+    _ndims: tuple[int, ...]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        *,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        self.num_features, self.eps, self.momentum = num_features, eps, float(momentum)
+        self.weight = Parameter(np.ones(num_features, dtype)) if affine else None
+        self.bias = Parameter(np.zeros(num_features, dtype)) if affine else None
+        self.running_mean = Buffer(np.zeros(num_features, dtype))
+        self.running_var = Buffer(np.ones(num_features, dtype))
+        self.num_batches_tracked: Tensor = Buffer(0, dtype=np.int64)
+
+    def forward(self, x: Any) -> Any:
+        if np.ndim(x) not in self._ndims:
+            expected = " or ".join(map(str, self._ndims))
+            raise ValueError(f"{type(self).__name__} takes {expected} axes, not the shape {np.shape(x)}")
+        statistics = self.running_mean, self.running_var
+        out = F.batch_norm(x, *statistics, self.weight, self.bias, self.training, self.momentum, self.eps)
+        if self.training and not current_modes().replaying:
+            self.num_batches_tracked += 1
+        return out
+
+
+class BatchNorm1d(_BatchNorm):
+    """Batch normalisation of (batch, features) or (batch, features, length)."""
+
+    _ndims = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    """Batch normalisation of (batch, channels, height, width)."""
+
+    _ndims = (4,)
+
+
+class Dropout(Module):
+    """While training, zero each entry with probability `p` and scale the rest by 1 / (1 − p)."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = p
+
+    def forward(self, x: Any) -> Any:
+        return F.dropout(x, self.p, self.training)
+
+
+class Flatten(Module):
+    """Merge the axes from `start_dim` to `end_dim` into one."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, x: Any) -> Any:
+        return F.flatten(x, self.start_dim, self.end_dim)
+
+
+class Sigmoid(Module):
+    """1 / (1 + exp(−x))."""
+
+    def forward(self, x: Any) -> Any:
+        return F.sigmoid(x)
+
+
+class Tanh(Module):
+    """The hyperbolic tangent."""
+
+    def forward(self, x: Any) -> Any:
+        return F.tanh(x)
+
+
+class ReLU(Module):
+    """max(x, 0)."""
+
+    def forward(self, x: Any) -> Any:
+        return F.relu(x)
+
+
+class LeakyReLU(Module):
+    """x where it is positive, and `negative_slope * x` elsewhere."""
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self.negative_slope = negative_slope
+
+    def forward(self, x: Any) -> Any:
+        return F.leaky_relu(x, self.negative_slope)
+
+
+class SiLU(Module):
+    """x · sigmoid(x)."""
+
+    def forward(self, x: Any) -> Any:
+        return F.silu(x)
