@@ -22,7 +22,7 @@ def _gate(g: Array, mask: Array) -> Array:
     return (g.view(f"i{g.itemsize}") * mask).view(g.dtype)
 
 
-gate = op(_gate, lambda g, out, x, mask: gate(g, mask), None, name="gate", discards=True)
+gate: Function = op(_gate, lambda g, out, x, mask: gate(g, mask), None, name="gate", discards=True)
 
 
 def nonzero_or_one(x: Array) -> Array:

@@ -184,11 +184,15 @@ def diagflat(v: Array, k: int = 0) -> Array:
     return _scatter_add_op(v.ravel(), indices=[(steps + max(-k, 0), steps + max(k, 0))], shape=(n, n))
 
 
+def _lower_triangle(m: Array, k: int) -> Array:
+    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)
+
+
 @implements(np.tril)
 def tril(m: Array, k: int = 0) -> Array:
-    return gate(m, np.tri(*m.shape[-2:], k=k, dtype=bool))
+    return gate(m, _lower_triangle(m, k))
 
 
 @implements(np.triu)
 def triu(m: Array, k: int = 0) -> Array:
-    return gate(m, ~np.tri(*m.shape[-2:], k=k - 1, dtype=bool))
+    return gate(m, ~_lower_triangle(m, k - 1))

@@ -40,6 +40,6 @@ def _filled_with(number: int) -> Function:
 
 
 # These return a tensor, so that results can be assigned into it, but take no gradient from `a`.
-CONSTRUCTORS = {np.zeros_like: 0, np.ones_like: 1, np.empty_like: 0}
+CONSTRUCTORS: dict[Function, int] = {np.zeros_like: 0, np.ones_like: 1, np.empty_like: 0}
 DIFFERENTIABLE.update({function: _filled_with(number) for function, number in CONSTRUCTORS.items()})
 PLAIN.update(CONSTRUCTORS)

@@ -39,7 +39,7 @@ DIFFERENTIABLE[np.matmul] = DIFFERENTIABLE[np.linalg.matmul] = op(
     operator.matmul,
     _matmul_left,
     _matmul_right,
-    hint="`a @ b` needs the last axis of a to match the second-last of b (or its only one); transpose or swap them",
+    hint="in `a @ b`, a's last axis must match b's second-last (or only) one; transpose or swap them",
 )
 
 

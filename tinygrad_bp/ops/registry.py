@@ -39,7 +39,7 @@ def _refusing_unsupported(ours: Any, spelling: str) -> Function:
                 raise TypeError(f"{spelling} on a tensor does not support the option `{name}`")
         return ours(*args, **options)
 
-    return checked if unsupported else ours  # type: ignore[no-any-return]
+    return checked if unsupported else ours
 
 
 def operand(x: Any) -> Array:

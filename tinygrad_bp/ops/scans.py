@@ -22,7 +22,7 @@ def product_before(x: Array) -> Array:
 
 def _recurrence(a: Array, b: Array) -> Array:
     """y[i] = b[i] + a[i] * y[i − 1] along the last axis."""
-    scale = np.cumprod(a, axis=-1)
+    scale = a.cumprod(axis=-1)
     limit = np.finfo(scale.dtype).max ** 0.5
     if a.size and 1 / limit < np.abs(scale).min() and np.abs(scale).max() < limit:
         y = scale * np.cumsum(b / scale, axis=-1)

@@ -41,7 +41,8 @@ class _Call(Scope):
         output = self.run(f, *args, **options)
         if has_aux and not (isinstance(output, tuple | list) and len(output) == 2):
             raise TypeError("with has_aux=True, the function must return a pair (output, aux)")
-        output, self.aux = output if has_aux else (output, None)
+        self.aux: Any = output[1] if has_aux else None
+        output = output[0] if has_aux else output
         if output is None:
             raise TypeError("the function returned None, which has no derivative")
         self.output = tree_map(_numeric, output)
