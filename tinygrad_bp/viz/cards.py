@@ -1,0 +1,139 @@
+"""From nodes to cards: what folds into an expression, what each tensor is called, and what is left out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from ..core import Array, Tensor
+from ..core.graph import Node, topological_order
+from ..nn import Module
+from .expressions import Term, constant, expression
+from .style import shortened
+
+MAX_FOLDED = 8  # ops in one expression
+MAX_PARALLEL_EDGES = 4
+_PREFIXES = {"data": "c", "parameter": "p", "intermediate": "t", "loss": "t"}
+
+
+@dataclass(eq=False)
+class Card:
+    """One tensor in the picture."""
+
+    id: str
+    kind: str
+    node: Node | None  # None for a plain array
+    value: Array
+    name: str
+    steps: list[Node] = field(default_factory=list)  # its own node, and those folded into it
+    formula: str = ""
+
+
+@dataclass(frozen=True)
+class Edge:
+    source: Card | None  # None for what was left out
+    target: Card
+    carries_gradient: bool
+
+
+class Sheet:
+    """The cards and edges of a graph. Past `limit` cards, it keeps those nearest to the root."""
+
+    def __init__(self, root: Tensor, model: Module | None, fold: bool, limit: int) -> None:
+        if not isinstance(root, Tensor):
+            raise TypeError(f"only a Tensor has a graph to draw, not {type(root).__name__}")
+        if model is not None and not isinstance(model, Module):
+            raise TypeError(f"`model` must be an nn.Module, not {type(model).__name__}")
+        if limit < 1:
+            raise ValueError(f"`max_cards` must be at least 1, not {limit}")
+        self.order = topological_order(root._node)
+        self.uses = Counter(parent for node in self.order for parent in node.parents if parent)
+        self._dotted = {p: name for name, p in model.named_parameters()} if model is not None else {}
+        self._folded = self._foldable() if fold else set()
+        self._cards: dict[Any, Card] = {}
+        self.edges: list[Edge] = []
+        self._choose(root, limit)
+        self.cards = [*self._cards.values()]  # the root first, and computed ones in backward order
+        self.left_out = sum(self.order.values()) - sum(len(card.steps) for card in self.cards)
+        self._name_the_unnamed()
+        for card in self.cards:
+            if card.steps:
+                card.formula = expression(card.steps[0], self._operand).text
+
+    def _foldable(self) -> set[Node]:
+        """Unnamed steps with one use, if the user named any step. A layer's input keeps its card."""
+        folded: set[Node] = set()
+        if not any(node.op and node.name for node in self.order):
+            return folded
+        sizes: dict[Node, int] = {}
+        for node in reversed(self.order):
+            sizes[node] = 1
+            for parent in node.parents if node.op and node.op.name != "linear" else ():
+                is_free = parent and parent.op and not parent.name and self.uses[parent] == 1
+                if parent and is_free and sizes[node] + sizes[parent] <= MAX_FOLDED:
+                    folded.add(parent)
+                    sizes[node] += sizes[parent]
+        return folded
+
+    def _choose(self, root: Tensor, limit: int) -> None:
+        links = []
+        for node in self.order:
+            if len(self._cards) >= limit:
+                break
+            if node is root._node or (node.op and node not in self._folded):
+                card = self._add(node, node, node.value if node.op else root._read())
+                card.steps = [node] if node.op else []
+                for step in card.steps:
+                    for position, (parent, arg) in enumerate(zip(step.parents, step.args)):
+                        key = parent or (step, position)
+                        if parent in self._folded:
+                            card.steps.append(parent)
+                        elif parent or not _is_number(arg):
+                            links.append((key, card, _carries_gradient(step, position)))
+                            if not (parent and parent.op) and key not in self._cards:
+                                if len(self._cards) < limit:
+                                    self._add(key, parent, arg)
+        self.inputs_left_out = len({key for key, _, _ in links} - self._cards.keys())
+        edges = Counter(Edge(self._cards.get(key), card, carries) for key, card, carries in links)
+        for edge, copies in edges.items():
+            self.edges += [edge] * (min(copies, MAX_PARALLEL_EDGES) if edge.source else 1)
+
+    def _add(self, key: Any, node: Node | None, value: Array) -> Card:
+        if node and node.op:
+            kind = "intermediate" if self._cards else "loss"
+        else:
+            kind = "parameter" if node and node.requires_grad else "data"
+        self._cards[key] = Card(f"n{len(self._cards)}", kind, node, value, self._name(node))
+        return self._cards[key]
+
+    def _name(self, node: Node | None) -> str:
+        holder = node.holder() if node and hasattr(node, "holder") else None
+        return shortened(self._dotted.get(holder) or (node and node.name) or "", 80)  # type: ignore[arg-type]
+
+    def _name_the_unnamed(self) -> None:
+        taken = {card.name for card in self.cards}
+        counters = {prefix: count(1) for prefix in _PREFIXES.values()}
+        for card in reversed(self.cards):
+            prefix = _PREFIXES[card.kind]
+            while not card.name:
+                name = f"{prefix}{next(counters[prefix])}"
+                card.name = "" if name in taken else name
+
+    def _operand(self, step: Node, position: int) -> Term:
+        parent, arg = step.parents[position], step.args[position]
+        if parent in self._folded:
+            return expression(parent, self._operand)
+        if card := self._cards.get(parent or (step, position)):
+            return Term(card.name)
+        return constant(arg) if not parent and _is_number(arg) else Term(self._name(parent) or "…")
+
+
+def _is_number(arg: Array) -> bool:
+    return not getattr(arg, "shape", ())
+
+
+def _carries_gradient(step: Node, position: int) -> bool:
+    parent, op = step.parents[position], step.op
+    return bool(parent and parent.requires_grad and op and (op.joint_rule or op.rules[position]))

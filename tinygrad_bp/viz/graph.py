@@ -1,0 +1,151 @@
+"""`draw`: the computation graph, one card for each tensor."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import graphviz
+import numpy as np
+
+from ..core import Array, Tensor
+from ..core.graph import SMALL, Forgotten
+from ..nn import Module
+from .cards import Card, Sheet
+from .picture import Picture
+from .style import (
+    ALARM,
+    FILLS,
+    GRADIENT,
+    MUTED,
+    VALUE,
+    aligned_numbers,
+    cell,
+    coloured,
+    literal,
+    new_graph,
+    number,
+    row,
+    table,
+)  # fmt: skip
+
+MAX_COLUMNS = 10
+_LINE_HEIGHT, _DIGIT_WIDTH = 20, 8  # in points, and generous, so that contents never change a cell's size
+_NOT_FINITE = ("NaN", "∞")
+
+Grid = list[list[str]]
+
+
+def draw(t: Tensor, model: Module | None = None, *, fold: bool = True, max_cards: int = 100) -> Picture:
+    """Draw the graph that computed `t`, with the gradients of the latest `backward()` through it.
+
+    model: gives its parameters their dotted names.
+    fold: if any computed tensor has a name, write unnamed steps into expressions, with no card.
+    max_cards: a larger graph shows the cards nearest to `t`, and says what it left out.
+    """
+    sheet = Sheet(t, model, fold, max_cards)
+    blocks = {}
+    if t._node.grad is not None or t._node.released:  # or else any gradients belong to another graph
+        for card in sheet.cards:
+            if card.node and (grid := grid_of(card.node.grad)):
+                blocks[card] = gradient_block(grid, [grid])
+    return Picture(compose(sheet, blocks))
+
+
+@np.errstate(all="ignore")
+def grid_of(array: Array) -> Grid:
+    """A small array's entries, or a large one's summary."""
+    if array is None or isinstance(array, Forgotten) or array.size == 0:
+        return []
+    if array.size <= SMALL:
+        texts = aligned_numbers(array.ravel().tolist())
+        length = array.shape[-1] if array.ndim else 1
+        columns = length if length <= MAX_COLUMNS else 8
+        rows = [texts[start : start + length] for start in range(0, len(texts), length)]
+        return [entries[start : start + columns] for entries in rows for start in range(0, length, columns)]
+    finite = array[np.isfinite(array)].astype(np.float64)
+    grid = []
+    if finite.size:
+        scale = np.abs(finite).max() or 1  # so that squares neither overflow nor vanish
+        mean, std = scale * (finite / scale).mean(), scale * (finite / scale).std()
+        grid += [[f"mean {number(mean)}", f"std {number(std)}"]]
+        grid += [[f"min {number(finite.min())}", f"max {number(finite.max())}"]]
+    counts = np.isnan(array).sum(), np.isinf(array).sum()
+    alarms = [f"{n:,} × {what}" for n, what in zip(counts, _NOT_FINITE) if n]
+    return grid + [alarms] if alarms else grid
+
+
+@dataclass
+class Block:
+    """The value or the gradient on a card, in room that suits every frame of an animation."""
+
+    label: str
+    colour: str
+    grid: Grid
+    room: Sequence[Grid]
+
+    def markup(self) -> str:
+        columns = max(len(texts) for grid in self.room for texts in grid)
+        width = 6 + _DIGIT_WIDTH * max(len(text) for grid in self.room for texts in grid for text in texts)
+        rows = []
+        for texts in self.grid + [[]] * (max(map(len, self.room)) - len(self.grid)):
+            padded = texts + [""] * (columns - len(texts))
+            rows.append(row(*(self._entry(text, width) for text in padded)))
+        label = cell(coloured(self.label, self.colour), align="left", width=46)
+        return row(label, cell(table(*rows, padding=1)))
+
+    def _entry(self, text: str, width: int) -> str:
+        layout = {"align": "right", "width": width, "height": _LINE_HEIGHT}
+        if text.endswith(_NOT_FINITE):
+            return cell(coloured(text, "white"), bgcolor=ALARM, **layout)
+        return cell(text and coloured(text, self.colour), **layout)
+
+
+def gradient_block(grid: Grid, room: Sequence[Grid]) -> Block:
+    return Block("grad", GRADIENT, grid, room)
+
+
+def compose(
+    sheet: Sheet, gradients: Mapping[Card, Block], active: Card | None = None, heading: str = ""
+) -> graphviz.Digraph:
+    """The sheet as a Graphviz graph. `active` sends its gradient back, and `heading` is a table's rows."""
+    graph = new_graph(ranksep="0.4", nodesep="0.3", labelloc="t")
+    graph.graph_attr["label"] = f"<{table(heading, row(cell(_legend(sheet))))}>"
+    graph.node_attr.update(shape="box", margin="0.01", color=MUTED)
+    graph.edge_attr.update(color=MUTED, arrowsize="0.8")
+    highlight = {"color": GRADIENT, "penwidth": "3"}
+    if sheet.left_out or sheet.inputs_left_out:
+        what = f"{sheet.left_out:,} earlier steps" if sheet.left_out else f"{sheet.inputs_left_out:,} inputs"
+        note = f"{what} left out\\nraise max_cards to see more"
+        graph.node("left_out", note, style="dashed,rounded", margin="0.15")
+    for card in reversed(sheet.cards):
+        style = {**highlight, "class": "active"} if card is active else {}
+        graph.node(card.id, f"<{_card(card, gradients.get(card))}>", **style)
+    for edge in sheet.edges:
+        style = {} if edge.carries_gradient else {"style": "dashed"}
+        if edge.carries_gradient and edge.target is active:
+            style = {**highlight, "dir": "back"}
+        if edge.source and edge.source.steps:
+            style["weight"] = "8"  # keeps the chain of steps straight
+        graph.edge(edge.source.id if edge.source else "left_out", edge.target.id, **style)
+    return graph
+
+
+def _card(card: Card, gradient: Block | None) -> str:
+    lines = textwrap.wrap(f"= {card.formula}", 52, break_long_words=False, break_on_hyphens=False)
+    formula = " " + "<br/>".join(map(literal, lines)) if card.formula else ""
+    title = f"<b>{literal(card.name)}</b>{formula}  {coloured(str(card.value.shape), '#3c3c3c')}"
+    rows = [row(cell(title, colspan=2, bgcolor=FILLS[card.kind], cellpadding=5))]
+    if grid := grid_of(card.value):
+        rows.append(Block("value", VALUE, grid, [grid]).markup())
+    if gradient:
+        rows += ["<hr/>", gradient.markup()]
+    return table(*rows, padding=3)
+
+
+def _legend(sheet: Sheet) -> str:
+    kinds = {card.kind for card in sheet.cards}
+    names = {"loss": "output" if sheet.cards[0].value.shape else "loss"}
+    keys = [cell(names.get(kind, kind), bgcolor=fill) for kind, fill in FILLS.items() if kind in kinds]
+    if not all(edge.carries_gradient for edge in sheet.edges):
+        keys.append(cell(coloured("dashed: no gradient", MUTED)))
+    return table(row(*keys), padding=4, spacing=6)

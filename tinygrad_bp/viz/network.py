@@ -1,0 +1,179 @@
+"""`draw_network`: the textbook picture of a small network. Every position is computed here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise, product
+from typing import Any
+
+import graphviz
+import numpy as np
+
+from ..core import Array, Tensor
+from ..nn.functional import half_sse_loss
+from .formulas import delta_formula, subscript
+from .neurons import Layer, read_layers
+from .picture import Picture
+from .style import (
+    ALARM,
+    FAINT,
+    FILLS,
+    GRADIENT,
+    INK,
+    MUTED,
+    VALUE,
+    cell,
+    coloured,
+    literal,
+    new_graph,
+    number,
+    row,
+    table,
+)
+
+MAX_NEURONS, MAX_LAYERS = 6, 6
+_DIAMETER, _PITCH, _LABEL_ROOM = 112, 140, 118  # in points
+_DIMMED = "#a0a0a0"
+
+
+@dataclass
+class _Column:
+    layer: Layer
+    kind: str
+    slots: list[int | None]  # indices into the layer from the top down; None stands for those left out
+    x: float
+
+    def y(self, index: int | None) -> float:
+        return ((len(self.slots) - 1) / 2 - self.slots.index(index)) * _PITCH
+
+    def shown(self) -> list[int]:
+        return [index for index in self.slots if index is not None]
+
+
+def draw_network(
+    model: Callable[..., Any],
+    x: Any,
+    target: Any,
+    focus: int | None = None,
+    *,
+    loss: Callable[..., Any] = half_sse_loss,
+) -> Picture:
+    """Draw a fully connected network on one sample, with each neuron's a and δ = −∂E/∂net.
+
+    Neurons are numbered from 1, inputs first. It runs in evaluation mode and changes nothing.
+
+    focus: a neuron's number. The rest is dimmed, and the caption works out that neuron's δ.
+    loss: E as a function of the output and the target. By default it is ½ Σ (t − y)².
+    """
+    target = np.asarray(target.detach() if isinstance(target, Tensor) else target)
+    layers, E = read_layers(model, x, target, loss)
+    neurons = range(layers[1].numbers.start, layers[-1].numbers.stop)
+    if focus is not None and focus not in neurons:
+        raise ValueError(
+            f"`focus` must be a neuron that has a δ, {neurons[0]} to {neurons[-1]}, not {focus!r}"
+        )
+    is_textbook = loss is half_sse_loss
+    definition = "½ Σ (t − y)²" if is_textbook else literal(getattr(loss, "__name__", "loss")) + "(y, t)"
+    caption = [[f"E = {definition} = {number(E, '.4g')}", "δ = −∂E/∂net", "update: w ← w + η δ a"]]
+    caption += [[coloured("solid: w ≥ 0,  dashed: w &lt; 0,  width: |w|", MUTED)]]
+    lit, depth = range(1, neurons.stop), len(layers) - 1
+    bright = set(lit)
+    if focus is not None:
+        depth = next(i for i, layer in enumerate(layers) if focus in layer.numbers)
+        layer, above = layers[depth], layers[depth + 1] if depth + 1 < len(layers) else None
+        j = layer.numbers.index(focus)
+        symbols, numbers = delta_formula(layer, above, j, target.ravel().tolist() if is_textbook else None)
+        result = coloured(f"<b>{number(layer.delta[j])}</b>", GRADIENT)
+        caption = [[f"δ{subscript(layer.numbers[j])} = {symbols}"], [f"= {numbers} = {result}"], caption[0]]
+        bright = {focus, *(above.numbers if above else ())}
+
+    columns = _columns(layers, depth, focus)
+    if hidden := neurons.stop - 1 - sum(len(column.shown()) for column in columns):
+        sizes = "-".join(str(len(layer.numbers)) for layer in layers) if len(layers) < 12 else "deep"
+        caption += [[coloured(f"{hidden:,} neurons of this {sizes} network are left out", MUTED)]]
+    lines = (row(cell((" " * 8).join(parts))) for parts in caption)
+    graph = new_graph(layout="neato", inputscale="72", outputorder="edgesfirst", fontsize="18")
+    graph.graph_attr["label"] = f"<{table(row(cell(height=10)), *lines, padding=4)}>"
+    graph.node_attr.update(style="filled", fillcolor="white", fontsize="14")
+    for column in columns:
+        _add_neurons(graph, column, bright, focus)
+    largest = max(np.abs(np.nan_to_num(layer.weight, posinf=0, neginf=0)).max() for layer in layers[1:])
+    for left, right in pairwise(columns):
+        _add_weights(graph, left, right, largest or 1, focus)
+    if columns[-1].layer is layers[-1] and target.size == layers[-1].a.size:
+        _add_targets(graph, columns[-1], target.ravel())
+    return Picture(graph)
+
+
+def _columns(layers: list[Layer], depth: int, focus: int | None) -> list[_Column]:
+    """The layers around the one at `depth`, each cut down to a few neurons if it is wide."""
+    start = max(0, min(depth + 2, len(layers)) - MAX_LAYERS)
+    columns: list[_Column] = []
+    for layer in layers[start : start + MAX_LAYERS]:
+        size = len(layer.numbers)
+        slots: list[int | None] = [*range(size)]
+        if size > MAX_NEURONS:
+            slots = [0, layer.numbers.index(focus) if focus in layer.numbers[1:-1] else 1, None, size - 1]
+        kind = "data" if layer is layers[0] else "loss" if layer is layers[-1] else "intermediate"
+        x = (
+            columns[-1].x + _LABEL_ROOM * (max(2, min(len(slots), len(columns[-1].slots))) + 1)
+            if columns
+            else 0
+        )
+        columns.append(_Column(layer, kind, slots, x))
+    return columns
+
+
+def _place(graph: graphviz.Digraph, id: str, markup: str, x: float, y: float, **style: str) -> None:
+    graph.node(id, f"<{markup}>", pos=f"{x:.1f},{y:.1f}!", **style)
+
+
+def _add_neurons(graph: graphviz.Digraph, column: _Column, bright: set[int], focus: int | None) -> None:
+    layer = column.layer
+    for j in column.shown():
+        n = layer.numbers[j]
+        facts = [("x" if layer.delta is None else "a", layer.a, VALUE), ("δ", layer.delta, GRADIENT)]
+        lines = [(f'<font point-size="18"><b>{n}</b></font>', INK)]
+        style = {"fillcolor": FILLS[column.kind] + "90", "color": MUTED} if n in bright else {"color": FAINT}
+        for symbol, values, colour in [*facts, ("b", layer.bias, "#3c3c3c")]:
+            if values is not None:
+                lines.append((f"{symbol} = {number(values[j])}", colour))
+                if not np.isfinite(values[j]):
+                    style |= {"color": ALARM, "penwidth": "5"}
+        if n == focus:
+            style |= {"color": GRADIENT, "penwidth": "3"}
+        rows = [row(cell(coloured(text, colour if n in bright else _DIMMED))) for text, colour in lines]
+        size = {"shape": "circle", "fixedsize": "shape", "width": f"{_DIAMETER / 72:.2f}"}
+        _place(graph, f"n{n}", table(*rows, padding=1), column.x, column.y(j), **size, **style)
+    if None in column.slots:
+        note = coloured(f"•<br/>•<br/>{len(layer.numbers) - len(column.shown()):,} more<br/>•<br/>•", MUTED)
+        _place(graph, f"more{layer.numbers[0]}", note, column.x, column.y(None), shape="plain", style="")
+
+
+def _add_weights(
+    graph: graphviz.Digraph, left: _Column, right: _Column, largest: float, focus: int | None
+) -> None:
+    # This far along, the edges of two full layers are evenly spaced, so no two labels meet.
+    m, n = len(left.slots), len(right.slots)
+    along = 0.5 if min(m, n) == 1 else m / (m + 1) if m <= n else 1 / (n + 1)
+    for i, j in product(left.shown(), right.shown()):
+        source, sink, weight = left.layer.numbers[i], right.layer.numbers[j], right.layer.weight[j, i]
+        width = 0.6 + 2.4 * abs(weight) / largest if np.isfinite(weight) else 3
+        style = {"penwidth": f"{width:.2f}", "style": "dashed" if weight < 0 else "solid", "color": MUTED}
+        if focus is not None:
+            style |= {"color": GRADIENT, "dir": "back"} if source == focus else {"color": FAINT}
+        graph.edge(f"n{source}", f"n{sink}", **style)
+        if focus in (None, source):
+            text = coloured(
+                f"w{subscript(sink, source)} = {number(weight)}", INK if np.isfinite(weight) else ALARM
+            )
+            x, y = left.x + along * (right.x - left.x), left.y(i) + along * (right.y(j) - left.y(i))
+            _place(graph, f"w{sink}_{source}", text, x, y, shape="plain")
+
+
+def _add_targets(graph: graphviz.Digraph, column: _Column, target: Array) -> None:
+    for j in column.shown():
+        n, text = column.layer.numbers[j], f"t = {number(target[j])}"
+        _place(
+            graph, f"t{n}", text, column.x + _LABEL_ROOM, column.y(j), shape="box", fillcolor=FILLS["data"]
+        )
+        graph.edge(f"n{n}", f"t{n}", style="dotted", dir="none")

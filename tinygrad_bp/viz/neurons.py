@@ -1,0 +1,87 @@
+"""A fully connected network's layers, read from the graph of one forward and one backward pass."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..core import Array, Tensor
+from ..core.discards import gradients
+from ..core.graph import Node, Order, leading_to, topological_order
+from ..core.modes import using
+from ..nn import Module
+
+_NOT_AN_MLP = "draw_network needs a chain of fully connected layers, {}; tb.draw draws any graph"
+
+
+@dataclass
+class Layer:
+    """One column of neurons. The inputs have only `numbers` and `a`."""
+
+    numbers: range
+    a: Array
+    weight: Array = None  # (this layer, the one before)
+    bias: Array = None
+    net: Array = None
+    delta: Array = None  # −∂E/∂net
+    error: Array = None  # −∂E/∂a
+    activation: Order | None = None  # the steps from `a` back to `net`
+
+    def slopes(self, j: int) -> Array:
+        """∂a_k/∂net_j for each neuron k of this layer."""
+        assert self.activation
+        a, net = next(iter(self.activation)), next(reversed(self.activation))
+        seeds = (np.arange(self.a.size).reshape(a.value.shape) == k for k in range(self.a.size))
+        passes = (gradients(self.activation, seed.astype(self.a.dtype), keep=True) for seed in seeds)
+        return np.array([grads[net].flat[j] for grads in passes])
+
+
+def read_layers(model: Any, x: Any, target: Any, loss: Callable[..., Any]) -> tuple[list[Layer], float]:
+    """The layers, inputs first, and E."""
+    if isinstance(model, Module):
+        model = deepcopy(model).eval()  # so that no random draw is made and no running mean moves
+    with using(recording=True, watcher=None):
+        inputs = Tensor(x.detach() if isinstance(x, Tensor) else x, requires_grad=True)
+        y = model(inputs)
+        if not isinstance(y, Tensor) or inputs._node not in topological_order(y._node):
+            raise ValueError(_NOT_AN_MLP.format("but the model's output is not a tensor computed from x"))
+        path = leading_to({inputs._node}, topological_order(y._node))
+        products = [node for node in reversed(path) if node.op and node.op.name in ("linear", "matmul")]
+        if not products:
+            raise ValueError(_NOT_AN_MLP.format("but the model has no Linear layer or matrix product"))
+        E = loss(y, target)
+        grads = gradients(topological_order(E._node), E._seed(None), keep=True)
+
+    parts = [_affine(product, path) for product in products]
+    first_value = parts[0][1]
+    if first_value.size != parts[0][3].shape[1]:
+        raise ValueError(f"draw_network draws one sample, but x has the shape {inputs.shape}; pass one row")
+    layers = [Layer(range(1, first_value.size + 1), first_value.ravel())]
+    for (_, _, net, weight, bias), a in zip(parts, [*(part[0] for part in parts[1:]), y._node]):
+        steps = {n: n is not net for n in topological_order(a, net.serial + 1) if n in path}
+        if next(reversed(steps)) is not net or a.value.size != len(weight):
+            raise ValueError(_NOT_AN_MLP.format("but a connection skips a layer or changes its size"))
+        start = layers[-1].numbers.stop
+        values = net.value.ravel(), -grads[net].ravel(), -grads[a].ravel()
+        layers.append(Layer(range(start, start + len(weight)), a.value.ravel(), weight, bias, *values, steps))
+    return layers, E.item()
+
+
+def _affine(product: Node, path: Order) -> tuple[Node, Array, Node, Array, Array]:
+    """A layer's input and its value, then its net, weight and bias: from `linear`, `W @ a + b` or `a @ W + b`."""
+    sides = [i for i, parent in enumerate(product.parents) if parent in path]
+    if sides not in ([0], [1]) or product.args[1 - sides[0]].ndim != 2:
+        raise ValueError(_NOT_AN_MLP.format("but one of its products has no weight matrix"))
+    source, value, weight = product.parents[sides[0]], product.args[sides[0]], product.args[1 - sides[0]]
+    assert source and product.op
+    if product.op.name == "matmul" and sides == [0]:
+        weight = weight.T
+    net, bias = product, product.args[2] if len(product.args) > 2 else None
+    users = [node for node in path if product in node.parents]
+    if bias is None and len(users) == 1 and users[0].op and users[0].op.name == "add":
+        for parent, arg in zip(users[0].parents, users[0].args):
+            if parent not in path and np.size(arg) in (1, len(weight)):
+                net, bias = users[0], arg
+    return source, value, net, weight, None if bias is None else np.resize(bias, len(weight))

@@ -1,0 +1,66 @@
+"""`Picture`: DOT text that can be rendered, saved and shown in a notebook."""
+
+import shutil
+from os import PathLike
+from pathlib import Path
+
+import graphviz
+
+
+class GraphvizMissing(RuntimeError):
+    """There is neither a `dot` program nor pygraphviz. The message names both fixes."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]  # IPython shows this in place of a traceback
+
+
+class Picture:
+    """A drawing. It displays in Jupyter as the last line of a cell."""
+
+    _suffixes: tuple[str, ...] = (".svg", ".png", ".pdf", ".dot")
+
+    def __init__(self, graph: graphviz.Digraph) -> None:
+        self._graph = graph
+
+    @property
+    def dot(self) -> str:
+        """The DOT text, which needs no Graphviz."""
+        return str(self._graph.source)
+
+    def save(self, path: str | PathLike[str]) -> Path:
+        """Write the format that the suffix names (.svg, .png, .pdf or .dot), and return the path."""
+        path = Path(path)
+        if path.suffix.lower() not in self._suffixes:
+            raise ValueError(f"cannot save {path.name!r}: the name must end in {', '.join(self._suffixes)}")
+        path.write_bytes(self._render(path.suffix.lower()[1:]))
+        return path
+
+    def _render(self, format: str) -> bytes:
+        if format == "dot":
+            return self.dot.encode()
+        graph = self._graph.copy()
+        if format == "png":
+            graph.graph_attr["dpi"] = "144"  # sharp on a projector
+        if shutil.which("dot"):
+            return bytes(graph.pipe(format=format))
+        try:
+            import pygraphviz
+        except ImportError:
+            raise GraphvizMissing(
+                'Rendering a picture needs Graphviz. Either run `pip install "pygraphviz>=2"` (the `draw` '
+                "extra), or install Graphviz so that `dot` is on PATH, as with `apt install graphviz` or "
+                "`brew install graphviz`. Saving as .dot works without either."
+            ) from None
+        return bytes(pygraphviz.AGraph(string=graph.source).draw(format=format, prog="dot"))
+
+    def _for_notebook(self) -> dict[str, str]:
+        return {"image/svg+xml": self._render("svg").decode()}
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        try:
+            return self._for_notebook()
+        except GraphvizMissing as error:
+            return {"text/plain": str(error)}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: .save(path) writes {', '.join(self._suffixes)}>"
