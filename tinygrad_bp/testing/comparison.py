@@ -1,0 +1,112 @@
+"""One backward pass, compared entry by entry with finite differences."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core import Array
+from .differences import EPSILON, Estimate, Slopes, Verdict
+from .problem import Problem
+
+EVERY_ENTRY = 64  # a larger array is checked along random directions and at a sample of its entries
+DIRECTIONS, SAMPLE = 3, 8
+
+
+class Probe(NamedTuple):
+    entry: tuple[int, ...] | None  # None for a random direction
+    claim: float
+    verdict: Verdict
+    estimate: Estimate
+
+
+@dataclass
+class Comparison:
+    """What was found for each array of a problem's point, by its index."""
+
+    problem: Problem
+    upstream: Sequence[Array]
+    grads: Sequence[Array] = ()
+    probes: dict[int, list[Probe]] = field(default_factory=dict)
+    misshapen: list[int] = field(default_factory=list)
+    error: Exception | None = None  # what the backward pass raised
+
+    def having(self, verdict: Verdict) -> list[int]:
+        return [i for i, probes in self.probes.items() if any(p.verdict == verdict for p in probes)]
+
+    def count(self, verdict: Verdict) -> int:
+        return sum(probe.verdict == verdict for probes in self.probes.values() for probe in probes)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.error or self.misshapen or self.having("wrong"))
+
+
+def random_upstream(problem: Problem, rng: np.random.Generator) -> list[Array]:
+    """Weights of either sign, none near 0, which would hide an output, or near 1, which would hide `g`."""
+    shapes = [out.shape for out in problem.outputs(problem.point)]
+    if problem.gradient:
+        return [np.ones(shape) for shape in shapes]
+    return [np.asarray(rng.uniform(1.25, 2.75, shape) * rng.choice([-1, 1], shape)) for shape in shapes]
+
+
+def compare(problem: Problem, upstream: Sequence[Array], rng: np.random.Generator) -> Comparison:
+    outputs, graph = problem.outputs(problem.point), problem.graph()
+    upstream = [np.where(np.isfinite(out), weights, 0) for out, weights in zip(outputs, upstream)]
+    try:
+        found = Comparison(problem, upstream, problem.backward(upstream))
+    except Exception as error:
+        if problem.gradient:  # the user's own function, whose traceback says it best
+            raise
+        return Comparison(problem, upstream, error=error)
+
+    values = [*problem.point, *outputs, *(node.value for node in graph)]
+    epsilon = max(EPSILON, *(float(np.finfo(value.dtype).eps) for value in values))
+    flat_upstream = np.concatenate(upstream, axis=None)
+    slopes = Slopes(problem.flat_outputs, problem.point, flat_upstream, max(1, *map(_reach, values)), epsilon)
+    has_holes = not all(np.isfinite(value).all() for value in [*problem.point, *outputs])
+    for index, (x, grad) in enumerate(zip(problem.point, found.grads)):
+        if grad is not None and grad.shape != x.shape:
+            found.misshapen.append(index)
+        elif grad is not None:
+            found.probes[index] = [
+                # Where the function is undefined, a zero or a NaN is neither right nor wrong.
+                probe._replace(verdict="inconclusive")
+                if has_holes and not 0 < abs(probe.claim) < np.inf
+                else probe
+                for probe in _probes(slopes, index, grad, rng)
+            ]
+    return found
+
+
+def _reach(array: Array) -> float:
+    return float(np.max(np.abs(array), where=np.isfinite(array), initial=0))
+
+
+def _probes(slopes: Slopes, index: int, grad: Array, rng: np.random.Generator) -> Iterator[Probe]:
+    scale = _reach(grad)
+
+    def probe(entries: Array, weights: Array = 1.0) -> Probe:
+        direction = np.zeros(grad.shape)
+        direction.flat[entries] = weights
+        claim = float(np.sum(grad.flat[entries] * weights))
+        entry = tuple(map(int, np.unravel_index(entries[0], grad.shape))) if len(entries) == 1 else None
+        return Probe(entry, claim, *slopes.judge(index, direction, claim, scale))
+
+    chosen = everything = np.arange(grad.size)
+    if grad.size > EVERY_ENTRY:
+        sizes = np.abs(grad)  # `argmax` finds a NaN first, and `argmin` an entry that was forgotten
+        chosen = np.unique([sizes.argmax(), sizes.argmin(), *rng.choice(grad.size, SAMPLE)])
+        for _ in range(DIRECTIONS):
+            weights = rng.uniform(0.5, 1, grad.size) * rng.choice([-1, 1], grad.size)
+            yield (along := probe(everything, weights))
+            if along.verdict == "wrong":
+                suspects = everything
+                while len(suspects) > 1:  # bisect, to name an entry
+                    first, second = np.array_split(suspects, 2)
+                    suspects = first if probe(first, weights[first]).verdict == "wrong" else second
+                chosen = np.union1d(chosen, suspects)
+                break
+    for entry in chosen:
+        yield probe(np.array([entry]))

@@ -1,0 +1,116 @@
+"""Finite differences that know their own error, and the verdict that follows from them."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ..core import Array
+
+Verdict = Literal["right", "wrong", "inconclusive"]
+
+EPSILON = float(np.finfo(np.float64).eps)
+AGREEMENT = 1e-6  # a relative difference below this is no fault
+RESOLUTION = 1e-4  # an estimate with a larger relative error confirms nothing
+MARGIN = 10  # a fault lies this many error bars from the estimate
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float  # what the samples show: curvature, kinks and the rounding of outputs that moved
+    hidden: float  # what rounding may have swallowed without a trace
+    step: float
+
+
+class Slopes:
+    """Numerical derivatives of Σ upstream · outputs around one point.
+
+    `outputs_at(arrays)` returns one flat array. `largest` bounds the numbers that occur on the way there.
+    """
+
+    def __init__(
+        self,
+        outputs_at: Callable[[Sequence[Array]], Array],
+        point: Sequence[Array],
+        upstream: Array,
+        largest: float,
+        epsilon: float,
+    ) -> None:
+        self.outputs_at, self.point, self.epsilon = outputs_at, point, epsilon
+        self.used = upstream != 0
+        self.upstream, self.centre = upstream[self.used], outputs_at(point)[self.used]
+        self.sizes = np.abs(self.upstream * self.centre)
+        self.noise = 4 * epsilon * (self.sizes.sum() + largest)
+
+    def _change(self, direction: dict[int, Array], step: float) -> Array:
+        moved = [x + step * direction[i] if i in direction else x for i, x in enumerate(self.point)]
+        try:
+            return self.outputs_at(moved)[self.used] - self.centre
+        except (ArithmeticError, AssertionError, IndexError, ValueError):  # a step left the domain
+            return np.full(self.centre.shape, np.nan)
+
+    def estimate(self, direction: dict[int, Array], step: float, position: float = 0) -> Estimate:
+        """A five-point difference. `direction` moves the arrays at its keys, whose size is `position`."""
+        changes = np.array([self._change(direction, n * step) for n in (-2, -1, 1, 2)])
+        far_left, left, right, far_right = (changes @ self.upstream).tolist()
+        value = (8 * (right - left) - (far_right - far_left)) / (12 * step)
+        # Both vanish on a parabola, and a kink or a jump among the five points shows in at least one.
+        third = far_right - far_left - 2 * (right - left)
+        fourth = far_right + far_left - 4 * (right + left)
+        moved = self.sizes[changes.any(axis=0)]
+        rounding = self.epsilon * (float((moved if moved.size else self.sizes).sum()) + position * abs(value))
+        return Estimate(value, (abs(third) + abs(fourth) + 2 * rounding) / step, self.noise / step, step)
+
+    def judge(self, index: int, direction: Array, claim: float, scale: float) -> tuple[Verdict, Estimate]:
+        """Whether `claim` is the slope along `direction` in one array, whose gradient reaches `scale`."""
+        sizes = np.abs(self.point[index][direction != 0])
+        estimates = []
+        for step in _steps(sizes) if np.isfinite(sizes).all() else ():
+            estimate = self.estimate({index: direction}, step, float(sizes.max()))
+            if _confirms(estimate, claim, 1e-12):
+                return "right", estimate
+            if math.isfinite(estimate.error):
+                estimates.append(estimate)
+        settled = [e for e in estimates if e.error <= 0.01 * abs(e.value) + e.hidden]
+        if not settled:
+            return "inconclusive", Estimate(math.nan, math.inf, math.inf, math.nan)
+        best = min(settled, key=lambda e: e.error + e.hidden)
+        gap = abs(claim - best.value)
+        if gap <= MARGIN * (best.error + best.hidden) + AGREEMENT * abs(best.value) + 1e-12 * scale:
+            # A slope near zero has no relative error to speak of, so the rest of the gradient sets the bar.
+            return "right" if _confirms(best, claim, 1e-9 * max(scale, 1)) else "inconclusive", best
+        # Rounding makes a staircase, whose flat treads must not outvote a step that spans many of them.
+        if any(abs(claim - e.value) + e.error < min(gap, abs(e.value)) / 2 for e in estimates):
+            return "inconclusive", best
+        return "inconclusive" if self._is_crease(index, direction, best, gap) else "wrong", best
+
+    def _is_crease(self, index: int, direction: Array, straight: Estimate, gap: float) -> bool:
+        """Whether slopes fail to add up, as for the median of three equal numbers, flat along each axis."""
+        rng = np.random.default_rng(0)
+        aside = [rng.uniform(-0.1, 0.1, x.shape) * np.minimum(np.abs(x) + (x == 0), 1) for x in self.point]
+        oblique = [
+            self.estimate(
+                {i: sign * tilt + (direction if i == index else 0) for i, tilt in enumerate(aside)},
+                straight.step,
+            ).value
+            for sign in (1, -1)
+        ]
+        return (
+            abs(sum(oblique) / 2 - straight.value) > MARGIN * (straight.error + straight.hidden) + gap / 1e4
+        )
+
+
+def _confirms(estimate: Estimate, claim: float, negligible: float) -> bool:
+    size = abs(estimate.value)
+    is_sharp = estimate.error <= RESOLUTION * size + negligible < math.inf
+    return is_sharp and abs(claim - estimate.value) <= estimate.error + AGREEMENT * size
+
+
+def _steps(sizes: Array) -> Iterator[float]:
+    """The likeliest step, then a ladder: `log` needs steps in proportion to x, and `sin` does not."""
+    top = max(float(sizes.max()), 1)
+    yield 1.1e-5 * top
+    bottom = max(3e-10 * float(sizes.min(where=sizes > 0, initial=1)), 100 * EPSILON * sizes.max(), 1e-300)
+    rungs = min(int(math.log10(top) - math.log10(bottom)), 24)
+    yield from np.geomspace(0.031 * top, bottom, rungs).tolist()

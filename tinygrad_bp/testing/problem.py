@@ -1,0 +1,218 @@
+"""A user's function and arguments, recast as a function from float64 arrays to a list of outputs."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..core import Array, Tensor, no_grad, op
+from ..core.graph import Node, next_serial, topological_order
+from ..core.random import get_rng_state, set_rng_state
+from ..nn import Module
+from ..transforms import vjp
+from ..trees import leaves, paired, tree_map, with_leaves
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`function(*point)` returns a list of outputs. It takes tensors, unless `gradient` is given."""
+
+    function: Callable[..., list[Array]]
+    point: Sequence[Array]
+    names: Sequence[str]
+    gradient: Callable[..., list[Array]] | None = None
+
+    def at(self, point: Sequence[Array]) -> "Problem":
+        return replace(self, point=point)
+
+    def outputs(self, point: Sequence[Array]) -> list[Array]:
+        with no_grad():
+            outputs = self.function(*map(np.array if self.gradient else Tensor, point))
+        return [out.numpy() if isinstance(out, Tensor) else np.array(out) for out in outputs]
+
+    def flat_outputs(self, point: Sequence[Array]) -> Array:
+        return np.concatenate(self.outputs(point), axis=None, dtype=np.float64)
+
+    def backward(self, upstream: Sequence[Array]) -> list[Array]:
+        """The gradients under test."""
+        if self.gradient:
+            return self.gradient(*map(np.array, self.point))
+        with no_grad():  # so that tensors which the function captures do not make tensors of the results
+            return list(vjp(self.function, *self.point)[1](list(upstream)))
+
+    def graph(self) -> list[Node]:
+        """The ops that lead from the point to the outputs, in the order in which they ran."""
+        nodes: set[Node] = set()
+
+        def record(*variables: Tensor) -> Array:
+            since = next_serial()
+            for out in self.function(*variables):
+                if isinstance(out, Tensor):
+                    nodes.update(n for n, goes_on in topological_order(out._node, since).items() if goes_on)
+            return 0.0
+
+        if not self.gradient:
+            vjp(record, *self.point)
+        return sorted(nodes, key=lambda node: node.serial)
+
+    def differentiated(self, upstream: Sequence[Array]) -> "Problem":
+        """The backward pass as a function of the point and of `upstream`, to check the next order."""
+        count = len(self.point)
+
+        def backward(*arrays: Tensor) -> list[Array]:
+            return list(vjp(self.function, *arrays[:count])[1](list(arrays[count:])))
+
+        names = ["upstream"] if len(upstream) == 1 else [f"upstream{i}" for i in range(len(upstream))]
+        return Problem(backward, [*self.point, *upstream], [*self.names, *names])
+
+
+def of_node(node: Node) -> tuple[Problem, list[int]]:
+    """One recorded op on its own, and the positions of the arguments that it was differentiated for."""
+    old = node.op
+    assert old is not None
+    apply = op(old.forward, *old.rules, name=old.name, joint_rule=old.joint_rule, discards=old.discards)
+    positions = [i for i, parent in enumerate(node.parents) if parent is not None and parent.requires_grad]
+
+    def function(*variables: Tensor) -> list[Array]:
+        given = dict(zip(positions, variables))
+        return [apply(*(given.get(i, arg) for i, arg in enumerate(node.args)), **node.options)]
+
+    names = _parameter_names(old.forward, len(node.args))
+    point = [np.array(node.args[i], np.float64) for i in positions]
+    return Problem(function, point, [names[i] for i in positions]), positions
+
+
+class Call:
+    """A function with its arguments. The floats among them, and modules' parameters, are the variables."""
+
+    def __init__(self, f: Function, args: Sequence[Any], loss: Function | None, gradient: Function | None):
+        self.f, self.gradient, self.loss = f, gradient, loss
+        self.args = [_with_arrays(arg) for arg in args]
+        self.leaves = leaves(self.args)
+        self.rng_state = get_rng_state()
+        if loss and not isinstance(f, Module):
+            raise TypeError("`loss` goes with a module: gradcheck(model, x, target, loss=mse_loss)")
+        signature = _parameter_names(f.forward if isinstance(f, Module) else f, len(args))
+        paths = [path for name, arg in zip(signature, self.args) for path in _paths(name, arg)]
+        self.slots = [i for i, leaf in enumerate(self.leaves) if _is_variable(leaf) and not loss]
+
+        modules = [(f"{path}.", leaf) for path, leaf in zip(paths, self.leaves) if isinstance(leaf, Module)]
+        if isinstance(owner := getattr(f, "__self__", f), Module):
+            modules.append(("", owner))
+        self.stored = {t: path + name for path, module in modules for name, t in module._stored().items()}
+        self.parameters = [tensor for tensor in self.stored if tensor.requires_grad]
+
+        point = [_float64(x) for x in [*(self.leaves[i] for i in self.slots), *self.parameters]]
+        if not any(x.size for x in point):
+            raise ValueError(
+                "nothing to differentiate: pass floats, float arrays, tensors that require a gradient or a "
+                "module with parameters. Integers are passed on as they are, so write 2.0 for 2"
+            )
+        names = [*(paths[i] for i in self.slots), *(self.stored[tensor] for tensor in self.parameters)]
+        self.problem = Problem(self._outputs, point, names, self._gradients if gradient else None)
+
+    def arguments(self, variables: Sequence[Array]) -> list[Any]:
+        """The arguments with `variables` in their places. Arrays are copies, which `f` may write to."""
+        given = dict(zip(self.slots, variables))
+        new = [given[i] if i in given else self._constant(leaf) for i, leaf in enumerate(self.leaves)]
+        return list(with_leaves(self.args, new))
+
+    def _constant(self, leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor | np.ndarray):
+            return leaf
+        array = _float64(leaf) if leaf.dtype.kind == "f" else np.array(leaf)
+        return Tensor(array) if isinstance(leaf, Tensor) and not self.gradient else array
+
+    @contextmanager
+    def _borrowed(self, variables: Sequence[Array]) -> Iterator[None]:
+        """Put `variables` in the parameters' places and repeat dropout's draws. Then undo everything."""
+        saved, rng_state = {tensor: vars(tensor).copy() for tensor in self.stored}, get_rng_state()
+        given = dict(zip(self.parameters, variables[len(self.slots) :]))
+        try:
+            set_rng_state(self.rng_state)
+            for tensor in self.stored:
+                new = given[tensor] if tensor in given else self._constant(tensor)
+                new = new if isinstance(new, Tensor) else Tensor(new)
+                tensor._value, tensor._node = new._value, new._node
+            yield
+        finally:
+            set_rng_state(rng_state)
+            for tensor, attributes in saved.items():
+                tensor.__dict__ = attributes
+
+    def _outputs(self, *variables: Array) -> list[Array]:
+        args = self.arguments(variables)
+        with self._borrowed(variables):
+            result = self.loss(self.f(*args[:1]), *args[1:]) if self.loss else self.f(*args)
+            outputs = [out if isinstance(out, Tensor) else np.asarray(out) for out in leaves(result)]
+            outputs = [
+                out.copy() if isinstance(out, Tensor) and out in self.stored else out for out in outputs
+            ]
+        if not (outputs := [out for out in outputs if out.dtype.kind == "f"]):
+            raise ValueError("nothing to differentiate: the function returned no floats")
+        if self.gradient and (len(outputs) > 1 or outputs[0].size != 1):
+            raise ValueError("with `gradient`, the function must return one number, such as the loss")
+        return outputs
+
+    def _gradients(self, *variables: Array) -> list[Array]:
+        """The user's gradients, in the order of the variables, with `None` for those that it leaves out."""
+        assert self.gradient is not None
+        with self._borrowed(variables):
+            result = _with_arrays(self.gradient(*self.arguments(variables)))
+        numbered = with_leaves(self.args, range(len(self.leaves)))
+        for reading in ([result], result):  # the first argument's gradient, or one for each leading argument
+            try:
+                pairs = [p for a, b in zip(numbered, reading) if b is not None for p in paired(a, b)]
+            except (TypeError, ValueError):
+                continue
+            found = {slot: g for slot, g in pairs if slot in self.slots and g is not None}
+            if found and not any(isinstance(g, list | tuple | dict) for g in found.values()):
+                grads = [_float64(found[slot]) if slot in found else None for slot in self.slots]
+                return grads + [None] * len(self.parameters)
+        raise ValueError(
+            "`gradient` must return the first argument's gradient, or a tuple with one for each argument, "
+            f"nested like {tree_map(np.shape, self.args)}; it returned {tree_map(np.shape, result)}"
+        )
+
+
+def _is_variable(leaf: Any) -> bool:
+    if isinstance(leaf, Tensor):
+        return leaf.requires_grad
+    return isinstance(leaf, float | np.floating) or (isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f")
+
+
+def _float64(value: Any) -> Array:
+    return (value if isinstance(value, Tensor) else Tensor(value)).numpy().astype(np.float64, copy=False)
+
+
+def _with_arrays(tree: Any) -> Any:
+    """Read a list of plain numbers with a float among them, such as [[1, 0.5]], as one array."""
+    if isinstance(tree, list):
+        kinds = {type(leaf) for leaf in leaves(tree)}
+        if float in kinds and kinds <= {int, float} and not any(isinstance(item, dict) for item in tree):
+            return np.array(tree)
+        return [_with_arrays(item) for item in tree]
+    if isinstance(tree, dict):
+        return {key: _with_arrays(item) for key, item in tree.items()}
+    return tuple(map(_with_arrays, tree)) if type(tree) is tuple else tree
+
+
+def _paths(name: str, tree: Any) -> list[str]:
+    if isinstance(tree, dict | list | tuple):
+        items = tree.items() if isinstance(tree, dict) else enumerate(tree)
+        return [path for key, item in items for path in _paths(f"{name}[{key!r}]", item)]
+    return [] if tree is None else [name]
+
+
+def _parameter_names(f: Function, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(f).parameters.values())
+    except ValueError:  # some of NumPy's functions have no signature
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [names[i] if i < len(names) else f"arg{i}" for i in range(count)]
