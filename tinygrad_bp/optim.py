@@ -61,7 +61,8 @@ class Optimizer:
                 value = param._read()
                 change = self._change(value, param._grad, lr, self._steps[i], **self._buffers[i])
                 change += value
-                param._replace(change)
+                # In a loaded file's layout: a product's rounding can depend on it, and resuming is exact.
+                param._replace(np.asarray(change, order="C"))
 
     # From (value, gradient, lr, step number, **buffers) to a new array, which `step` adds the value to.
     _change: Callable[..., Array]
@@ -137,7 +138,7 @@ class Adam(Optimizer):
         )
 
     def _change(self, value: Array, g: Array, lr: float, step: int, sum: Array, square_sum: Array) -> Array:
-        # Decaying sums in place of averages: their factors fold into two numbers, saving two passes over memory.
+        # Decaying sums, not averages: their factors fold into two numbers, saving two passes over memory.
         to_mean = (1 - self.beta1) / (1 - self.beta1**step)
         to_root_mean = math.sqrt((1 - self.beta2) / (1 - self.beta2**step))
         g = self._decayed(g, value)

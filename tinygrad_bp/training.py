@@ -99,14 +99,14 @@ def accuracy(model: Module, x: Any, y: Any, batch_size: int = 256) -> float:
 
     The model runs in evaluation mode, and is then put back as it was.
     """
-    modes = {module: module.training for module in model.modules()}
+    modes = [(module, module.training) for module in model.modules()]
     model.eval()
     try:
         with no_grad():
             loader = batches(x, y, batch_size=batch_size, shuffle=False)
             hits = [_hits(np.asarray(model(inputs)), np.asarray(targets)) for inputs, targets in loader]
     finally:
-        for module, mode in modes.items():
+        for module, mode in modes:
             module.training = mode
     if not hits:
         raise ValueError("accuracy needs at least one example")

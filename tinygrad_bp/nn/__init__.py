@@ -22,7 +22,7 @@ from .mlp import MLP
 from .module import Module, Parameter, Sequential
 
 __all__ = [
-    "MLP", "AvgPool2d", "BatchNorm1d", "BatchNorm2d", "Conv2d", "Dropout", "Embedding", "Flatten", "LayerNorm",
-    "LeakyReLU", "Linear", "MaxPool2d", "Module", "Parameter", "ReLU", "Sequential", "SiLU", "Sigmoid", "Tanh",
-    "functional",
+    "MLP", "AvgPool2d", "BatchNorm1d", "BatchNorm2d", "Conv2d", "Dropout", "Embedding", "Flatten",
+    "LayerNorm", "LeakyReLU", "Linear", "MaxPool2d", "Module", "Parameter", "ReLU", "Sequential", "SiLU",
+    "Sigmoid", "Tanh", "functional",
 ]  # fmt: skip

@@ -17,9 +17,12 @@ from .module import Module, Sequential
 Activation = str | Callable[..., Any]
 
 _ACTIVATIONS: dict[str, Any] = {
-    "sigmoid": Sigmoid, "tanh": Tanh, "relu": ReLU, "leaky_relu": LeakyReLU, "silu": SiLU, "softmax": F.softmax,
+    "sigmoid": Sigmoid, "tanh": Tanh, "relu": ReLU, "leaky_relu": LeakyReLU, "silu": SiLU,
+    "softmax": F.softmax,
 }  # fmt: skip
-_FOR_FUNCTION: dict[Any, type[Module]] = {F.sigmoid: Sigmoid, F.tanh: Tanh, np.tanh: Tanh, F.relu: ReLU}
+_FOR_FUNCTION: dict[Any, type[Module]] = {
+    F.sigmoid: Sigmoid, F.tanh: Tanh, np.tanh: Tanh, F.relu: ReLU, F.leaky_relu: LeakyReLU, F.silu: SiLU,
+}  # fmt: skip
 
 
 def _glorot(outputs: int, inputs: int) -> Any:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from textwrap import indent
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..core import Tensor
+from ..core.modes import current_modes
 from ..state import fitted_state
 
 
@@ -39,6 +41,18 @@ class Module:
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         return self.forward(*args, **options)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Plain data in the place of a parameter or a buffer would silently drop out of training and saving.
+        old = vars(self).get(name)
+        if isinstance(old, Buffer) and not isinstance(value, Buffer | Parameter | None):
+            value = Buffer(value)
+        elif isinstance(old, Parameter) and _is_plain_data(value) and not current_modes().in_transform:
+            raise TypeError(
+                f"`{name}` is a parameter, and plain data in its place would not be trained or saved; "
+                f"set its value with `.{name}.data = ...`, or assign an nn.Parameter"
+            )
+        super().__setattr__(name, value)
 
     def register_buffer(self, name: str, value: Any) -> None:
         """Set an attribute that `state_dict` includes and optimisers leave alone."""
@@ -71,7 +85,8 @@ class Module:
 
     def modules(self) -> list[Module]:
         """This module and every module inside it."""
-        return [*dict.fromkeys([self, *(m for _, m in self._descendants() if isinstance(m, Module))])]
+        inner = [member for _, member in self._descendants() if isinstance(member, Module)]
+        return list({id(module): module for module in [self, *inner]}.values())
 
     def train(self, mode: bool = True) -> Self:
         """Switch dropout and batch normalisation to training, which is how modules start."""
@@ -86,6 +101,8 @@ class Module:
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Freeze or thaw every parameter."""
         for parameter in self.parameters():
+            if type(parameter) is Tensor:  # once frozen, it would pass for a constant and go unsaved
+                parameter.__class__ = Parameter
             parameter.requires_grad = requires_grad
         return self
 
@@ -148,6 +165,12 @@ def _is_parameter(tensor: Tensor) -> bool:
     return isinstance(tensor, Parameter) or (tensor.requires_grad and tensor._node.op is None)
 
 
+def _is_plain_data(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return not (value.requires_grad or isinstance(value, Parameter | Buffer))
+    return isinstance(value, np.ndarray | list | float | int)
+
+
 def _is_setting(name: str, value: Any) -> bool:
     is_size = isinstance(value, tuple) and all(isinstance(n, int) for n in value)
     is_short = isinstance(value, int | float) or (isinstance(value, str) and len(value) < 40)
@@ -164,6 +187,11 @@ class Sequential(Module):
 
     def _members(self) -> Iterator[tuple[str, Module | Tensor]]:
         return ((name.removeprefix("layers."), member) for name, member in super()._members())
+
+    def extra_repr(self) -> str:
+        """The layers that are plain functions; modules get lines of their own."""
+        functions = [(i, layer) for i, layer in enumerate(self.layers) if not isinstance(layer, Module)]
+        return ", ".join(f"({i}): {getattr(function, '__name__', function)}" for i, function in functions)
 
     def forward(self, x: Any) -> Any:
         for layer in self.layers:

@@ -9,7 +9,7 @@ import numpy as np
 from ...core import Array, no_grad, op
 from ...core.modes import current_modes
 from ...core.random import generator
-from ...ops.activations import relu, sigmoid
+from ...ops.activations import sigmoid
 from ...ops.products import as_rows
 from ...ops.reductions import count
 from ...ops.registry import floating, operand
@@ -121,6 +121,8 @@ def flatten(input: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
     """Merge the axes from `start_dim` to `end_dim` into one."""
     x = operand(input)
     start, end = (np.lib.array_utils.normalize_axis_index(axis, x.ndim) for axis in (start_dim, end_dim))
+    if start > end:
+        raise ValueError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim} in {x.shape}")
     return x.reshape(*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :])
 
 
@@ -131,8 +133,8 @@ def tanh(input: Any) -> Any:
 
 def leaky_relu(input: Any, negative_slope: float = 0.01) -> Any:
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
-    positive = relu(input)
-    return positive + negative_slope * (input - positive)
+    x = floating(input)
+    return np.where(x > 0, x, float(negative_slope) * x)
 
 
 def silu(input: Any) -> Any:

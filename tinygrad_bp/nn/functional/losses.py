@@ -32,7 +32,7 @@ def _matching(name: str, input: Any, target: Any) -> tuple[Array, Array]:
     input, target = floating(input), operand(target)
     if input.shape != target.shape:
         raise ValueError(
-            f"{name}: the input has the shape {input.shape} and the target {target.shape}; reshape one to match"
+            f"{name}: the input has the shape {input.shape} and the target {target.shape}; reshape one"
         )
     return input, target if target.dtype.kind == "f" else target.astype(input.dtype)
 
@@ -84,6 +84,15 @@ _cross_entropy = op(
 )
 
 
+def _checked_one_hot(target: Array, axis: int) -> Array:
+    if (target < 0).any() or (target.sum(axis) != 1).any() or target.shape[axis] == 1:
+        raise ValueError("integer targets of the logits' own shape must be one-hot over two or more classes")
+    return target
+
+
+_one_hot = op(_checked_one_hot, None, name="one_hot", hint="give (batch, classes) logits and (batch,) labels")
+
+
 def cross_entropy(input: Any, target: Any, *, reduction: Reduction = "mean") -> Any:
     """−Σ target · log softmax(input), from logits whose classes lie on axis 1 (or on the only axis).
 
@@ -92,6 +101,8 @@ def cross_entropy(input: Any, target: Any, *, reduction: Reduction = "mean") -> 
     logits, target = floating(input), operand(target)
     axis = min(logits.ndim - 1, 1)
     if logits.ndim and target.shape == logits.shape:
+        if target.dtype.kind != "f":  # these may be labels beside logits that lack their class axis
+            target = _one_hot(target, axis=axis)
         log_p = log_softmax(logits, axis)
         log_p = np.where(np.isneginf(log_p) & (target == 0), 0, log_p)  # 0 · log 0 is 0
         return _reduced(-(_matching("cross_entropy", logits, target)[1] * log_p).sum(axis=axis), reduction)
@@ -112,12 +123,17 @@ def _check_probabilities(p: Array, what: str) -> None:
         raise ValueError(f"the {what} must lie between 0 and 1, but runs from {p.min()} to {p.max()}")
 
 
+def _logs(p: Array) -> tuple[Array, Array]:
+    """log p and log(1 − p), where log 0 counts as −100."""
+    with np.errstate(divide="ignore"):
+        return np.where(p == 0, -100, np.log(p)), np.where(p == 1, -100, np.log1p(-p))
+
+
 def _binary_losses(p: Array, t: Array) -> Array:
-    """−t log p − (1 − t) log(1 − p), where log 0 counts as −100."""
     _check_probabilities(p, "input")
     _check_probabilities(t, "target")
-    with np.errstate(divide="ignore"):
-        return -t * np.where(p == 0, -100, np.log(p)) - (1 - t) * np.where(p == 1, -100, np.log1p(-p))
+    log_p, log_not_p = _logs(p)
+    return -t * log_p - (1 - t) * log_not_p
 
 
 def _binary_losses_of_logits(z: Array, t: Array) -> Array:
@@ -128,16 +144,15 @@ def _binary_losses_of_logits(z: Array, t: Array) -> Array:
 _binary = op(
     _binary_losses,
     lambda g, out, p, t: g * (p - t) / np.where((p == 0) | (p == 1), 1e-12, p * (1 - p)),
-    lambda g, out, p, t: g * (np.where(p == 1, -100, np.log1p(-p)) - np.where(p == 0, -100, np.log(p))),
+    lambda g, out, p, t: -g * np.subtract(*_logs(p)),
     name="binary_cross_entropy",
     elementwise=True,
     hint="for raw scores, use binary_cross_entropy_with_logits",
 )
 _binary_of_logits = op(
     _binary_losses_of_logits,
-    lambda g, out, z, t: (
-        g * ((1 - t) * sigmoid(z) - t * one_minus_sigmoid(z))
-    ),  # σ(z) − t, without cancelling
+    # σ(z) − t, without cancelling
+    lambda g, out, z, t: g * ((1 - t) * sigmoid(z) - t * one_minus_sigmoid(z)),
     lambda g, out, z, t: -g * z,
     name="binary_cross_entropy_with_logits",
     elementwise=True,
