@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -48,6 +49,7 @@ class Sheet:
             raise TypeError(f"`model` must be an nn.Module, not {type(model).__name__}")
         if limit < 1:
             raise ValueError(f"`max_cards` must be at least 1, not {limit}")
+        self.root_kind = "loss" if root.size == 1 else "output"
         self.order = topological_order(root._node)
         self.uses = Counter(parent for node in self.order for parent in node.parents if parent)
         self._dotted = {p: name for name, p in model.named_parameters()} if model is not None else {}
@@ -84,21 +86,25 @@ class Sheet:
                 break
             if node is root._node or (node.op and node not in self._folded):
                 card = self._add(node, node, node.value if node.op else root._read())
-                card.steps = [node] if node.op else []
-                for step in card.steps:
-                    for position, (parent, arg) in enumerate(zip(step.parents, step.args)):
-                        key = parent or (step, position)
-                        if parent in self._folded:
-                            card.steps.append(parent)
-                        elif parent or not _is_number(arg):
-                            links.append((key, card, _carries_gradient(step, position)))
-                            if not (parent and parent.op) and key not in self._cards:
-                                if len(self._cards) < limit:
-                                    self._add(key, parent, arg)
+                for step, position in self._inputs(node, card) if node.op else ():
+                    parent = step.parents[position]
+                    key = parent or (step, position)
+                    links.append((key, card, _carries_gradient(step, position)))
+                    if not (parent and parent.op) and key not in self._cards and len(self._cards) < limit:
+                        self._add(key, parent, step.args[position])
         self.inputs_left_out = len({key for key, _, _ in links} - self._cards.keys())
         edges = Counter(Edge(self._cards.get(key), card, carries) for key, card, carries in links)
         for edge, copies in edges.items():
             self.edges += [edge] * (min(copies, MAX_PARALLEL_EDGES) if edge.source else 1)
+
+    def _inputs(self, step: Node, card: Card) -> Iterator[tuple[Node, int]]:
+        """Add `step` and what folds into it to `card`, and yield where they read a tensor or an array."""
+        card.steps.append(step)
+        for position, (parent, arg) in enumerate(zip(step.parents, step.args)):
+            if parent in self._folded:
+                yield from self._inputs(parent, card)
+            elif parent or not _is_number(arg):
+                yield step, position
 
     def _add(self, key: Any, node: Node | None, value: Array) -> Card:
         if node and node.op:
@@ -114,6 +120,9 @@ class Sheet:
 
     def _name_the_unnamed(self) -> None:
         taken = {card.name for card in self.cards}
+        root = self.cards[0]
+        if root.steps and not root.name and self.root_kind not in taken:
+            root.name = self.root_kind
         counters = {prefix: count(1) for prefix in _PREFIXES.values()}
         for card in reversed(self.cards):
             prefix = _PREFIXES[card.kind]

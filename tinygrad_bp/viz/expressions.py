@@ -26,7 +26,7 @@ class Term(NamedTuple):
 
 
 def constant(value: Any) -> Term:
-    return Term(f"{value:g}", SIGN if value < 0 else ATOM)
+    return Term(f"{float(value):g}", SIGN if value < 0 else ATOM)
 
 
 def expression(node: Node, operand: Callable[[Node, int], Term]) -> Term:

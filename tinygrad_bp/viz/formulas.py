@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..ops.activations import sigmoid
 from .neurons import Layer
 from .style import number
 
@@ -20,6 +21,7 @@ def subscript(*numbers: int) -> str:
 def delta_formula(layer: Layer, above: Layer | None, j: int, target: Sequence[float] | None) -> Written:
     """δ of `layer`'s neuron at index `j`. `target` is given only if E is the textbook's."""
     n, slopes = subscript(layer.numbers[j]), layer.slopes(j)
+    a = _activation(float(layer.a[j]))
     if np.delete(slopes, j).any():  # as with softmax, this net moves other neurons too
         terms = [
             (f"(∂a{k}/∂net{n})(−∂E/∂a{k})", _factor(slope) + _factor(error))
@@ -33,16 +35,15 @@ def delta_formula(layer: Layer, above: Layer | None, j: int, target: Sequence[fl
         ]
         error = _total(terms)
     elif target is not None:
-        error = f"t{n} − a{n}", f"{number(target[j])} − {_operand(layer.a[j])}"
+        error = f"t{n} − a{n}", f"{number(target[j])} − {a}"
     else:
         error = f"−∂E/∂a{n}", number(layer.error[j])
     assert layer.activation
-    a = _operand(layer.a[j])
     match [step.op.name for step, goes_on in layer.activation.items() if goes_on and step.op]:
         case []:
             return error
         case ["sigmoid"]:
-            slope = f"a{n}(1 − a{n})", f"{a} × {number(1 - layer.a[j])}"
+            slope = f"a{n}(1 − a{n})", f"{a} × {number(sigmoid(-layer.net[j]))}"
         case ["tanh"]:
             slope = f"(1 − a{n}²)", f"(1 − {a}²)"
         case ["relu"]:
@@ -56,8 +57,10 @@ def _factor(value: float) -> str:
     return f"({number(value)})"
 
 
-def _operand(value: float) -> str:
-    return _factor(value) if value < 0 else number(value)
+def _activation(a: float) -> str:
+    """With digits enough that 1 − a can be worked out from it, also where the neuron is saturated."""
+    digits = 3 + sum(abs(1 - abs(a)) < 10**-nines for nines in range(1, 5))
+    return f"({number(a, f'.{digits}g')})" if a < 0 else number(a, f".{digits}g")
 
 
 def _total(terms: list[Written]) -> Written:

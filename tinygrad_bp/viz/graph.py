@@ -29,7 +29,7 @@ from .style import (
 )  # fmt: skip
 
 MAX_COLUMNS = 10
-_LINE_HEIGHT, _DIGIT_WIDTH = 20, 8  # in points, and generous, so that contents never change a cell's size
+_LINE_HEIGHT, _DIGIT_WIDTH = 21, 9  # in points, and generous, so that contents never change a cell's size
 _NOT_FINITE = ("NaN", "∞")
 
 Grid = list[list[str]]
@@ -85,12 +85,12 @@ class Block:
 
     def markup(self) -> str:
         columns = max(len(texts) for grid in self.room for texts in grid)
-        width = 6 + _DIGIT_WIDTH * max(len(text) for grid in self.room for texts in grid for text in texts)
+        width = 4 + _DIGIT_WIDTH * max(len(text) for grid in self.room for texts in grid for text in texts)
         rows = []
         for texts in self.grid + [[]] * (max(map(len, self.room)) - len(self.grid)):
             padded = texts + [""] * (columns - len(texts))
             rows.append(row(*(self._entry(text, width) for text in padded)))
-        label = cell(coloured(self.label, self.colour), align="left", width=46)
+        label = cell(coloured(self.label, self.colour), align="left", width=58)
         return row(label, cell(table(*rows, padding=1)))
 
     def _entry(self, text: str, width: int) -> str:
@@ -108,16 +108,16 @@ def compose(
     sheet: Sheet, gradients: Mapping[Card, Block], active: Card | None = None, heading: str = ""
 ) -> graphviz.Digraph:
     """The sheet as a Graphviz graph. `active` sends its gradient back, and `heading` is a table's rows."""
-    graph = new_graph(ranksep="0.4", nodesep="0.3", labelloc="t")
+    graph = new_graph(ranksep="0.45", nodesep="0.3", labelloc="t")
     graph.graph_attr["label"] = f"<{table(heading, row(cell(_legend(sheet))))}>"
-    graph.node_attr.update(shape="box", margin="0.01", color=MUTED)
+    graph.node_attr.update(shape="box", margin="0.02", height="0", color=MUTED)
     graph.edge_attr.update(color=MUTED, arrowsize="0.8")
     highlight = {"color": GRADIENT, "penwidth": "3"}
     if sheet.left_out or sheet.inputs_left_out:
         what = f"{sheet.left_out:,} earlier steps" if sheet.left_out else f"{sheet.inputs_left_out:,} inputs"
         note = f"{what} left out\\nraise max_cards to see more"
         graph.node("left_out", note, style="dashed,rounded", margin="0.15")
-    for card in reversed(sheet.cards):
+    for card in sheet.cards:
         style = {**highlight, "class": "active"} if card is active else {}
         graph.node(card.id, f"<{_card(card, gradients.get(card))}>", **style)
     for edge in sheet.edges:
@@ -144,7 +144,7 @@ def _card(card: Card, gradient: Block | None) -> str:
 
 def _legend(sheet: Sheet) -> str:
     kinds = {card.kind for card in sheet.cards}
-    names = {"loss": "output" if sheet.cards[0].value.shape else "loss"}
+    names = {"loss": sheet.root_kind}
     keys = [cell(names.get(kind, kind), bgcolor=fill) for kind, fill in FILLS.items() if kind in kinds]
     if not all(edge.carries_gradient for edge in sheet.edges):
         keys.append(cell(coloured("dashed: no gradient", MUTED)))

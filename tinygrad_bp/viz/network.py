@@ -33,6 +33,7 @@ from .style import (
 MAX_NEURONS, MAX_LAYERS = 6, 6
 _DIAMETER, _PITCH, _LABEL_ROOM = 112, 140, 118  # in points
 _DIMMED = "#a0a0a0"
+_UPDATE = "update: w<sub>ji</sub> ← w<sub>ji</sub> + η δ<sub>j</sub> a<sub>i</sub>"
 
 
 @dataclass
@@ -73,10 +74,9 @@ def draw_network(
         )
     is_textbook = loss is half_sse_loss
     definition = "½ Σ (t − y)²" if is_textbook else literal(getattr(loss, "__name__", "loss")) + "(y, t)"
-    caption = [[f"E = {definition} = {number(E, '.4g')}", "δ = −∂E/∂net", "update: w ← w + η δ a"]]
+    caption = [[f"E = {definition} = {number(E, '.4g')}", "δ = −∂E/∂net", _UPDATE]]
     caption += [[coloured("solid: w ≥ 0,  dashed: w &lt; 0,  width: |w|", MUTED)]]
-    lit, depth = range(1, neurons.stop), len(layers) - 1
-    bright = set(lit)
+    bright, depth = set(range(1, neurons.stop)), len(layers) - 1
     if focus is not None:
         depth = next(i for i, layer in enumerate(layers) if focus in layer.numbers)
         layer, above = layers[depth], layers[depth + 1] if depth + 1 < len(layers) else None
@@ -112,13 +112,13 @@ def _columns(layers: list[Layer], depth: int, focus: int | None) -> list[_Column
         size = len(layer.numbers)
         slots: list[int | None] = [*range(size)]
         if size > MAX_NEURONS:
-            slots = [0, layer.numbers.index(focus) if focus in layer.numbers[1:-1] else 1, None, size - 1]
+            middle = focus - layer.numbers[0] if focus and focus in layer.numbers[1:-1] else 1
+            slots = [0, middle, None, size - 1]
         kind = "data" if layer is layers[0] else "loss" if layer is layers[-1] else "intermediate"
-        x = (
-            columns[-1].x + _LABEL_ROOM * (max(2, min(len(slots), len(columns[-1].slots))) + 1)
-            if columns
-            else 0
-        )
+        x = 0.0
+        if columns:
+            label_room = _LABEL_ROOM + 3 * len(subscript(layer.numbers[-1], layer.numbers[-1]))
+            x = columns[-1].x + label_room * (1 + max(2, min(len(slots), len(columns[-1].slots))))
         columns.append(_Column(layer, kind, slots, x))
     return columns
 
@@ -167,7 +167,7 @@ def _add_weights(
                 f"w{subscript(sink, source)} = {number(weight)}", INK if np.isfinite(weight) else ALARM
             )
             x, y = left.x + along * (right.x - left.x), left.y(i) + along * (right.y(j) - left.y(i))
-            _place(graph, f"w{sink}_{source}", text, x, y, shape="plain")
+            _place(graph, f"w{sink}_{source}", text, x, y, shape="plaintext", margin="0.04,0", height="0")
 
 
 def _add_targets(graph: graphviz.Digraph, column: _Column, target: Array) -> None:

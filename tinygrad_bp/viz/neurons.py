@@ -70,7 +70,7 @@ def read_layers(model: Any, x: Any, target: Any, loss: Callable[..., Any]) -> tu
 
 
 def _affine(product: Node, path: Order) -> tuple[Node, Array, Node, Array, Array]:
-    """A layer's input and its value, then its net, weight and bias: from `linear`, `W @ a + b` or `a @ W + b`."""
+    """A layer's input node and value, net, weight and bias: from `linear`, `W @ a + b` or `a @ W + b`."""
     sides = [i for i, parent in enumerate(product.parents) if parent in path]
     if sides not in ([0], [1]) or product.args[1 - sides[0]].ndim != 2:
         raise ValueError(_NOT_AN_MLP.format("but one of its products has no weight matrix"))

@@ -47,9 +47,8 @@ class Steps(Picture):
         page = self._render("html").decode()
         height = min(int(re.findall(r'height="(\d+)pt"', page)[0]) + 70, 900)
         style = f"width: 100%; height: {height}px; border: 0"
-        return {
-            "text/html": f'<iframe title="Backward pass" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
-        }
+        frame = f'<iframe title="Backward pass" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+        return {"text/html": frame}
 
 
 def draw_backward(

@@ -13,7 +13,8 @@ INK, MUTED, FAINT = "#000000", "#5f5f5f", "#d4d4d4"
 
 
 def new_graph(**attributes: str) -> graphviz.Digraph:
-    font = {"fontname": "Helvetica", "fontsize": "13"}  # Arial and Liberation Sans have the same widths
+    # These fonts have the same widths, so an SVG that was laid out with one reads well in another.
+    font = {"fontname": "Liberation Sans,Arial,Helvetica,sans-serif", "fontsize": "14"}
     graph_attr = {**font, "pad": "0.2", **attributes}
     return graphviz.Digraph("tinygrad_bp", graph_attr=graph_attr, node_attr=font, edge_attr=font)
 
