@@ -131,10 +131,10 @@ def _diverged(what: str, epoch: int, step: int, data: Examples, lr: float) -> Fl
         clean = all(np.isfinite(np.asarray(array)).all() for array in data)
     if not clean:
         cause = "the training data holds NaN or infinity"
-    elif epoch == step == 0:
-        cause = "an op left its domain, as in log(0); `with tb.detect_anomaly():` finds it"
     else:
-        cause = f"the learning rate, {lr:.3g}, is probably too high"
+        cause = "an op left its domain, as in log(0), which tb.detect_anomaly() finds"
+        if epoch or step:
+            cause = f"the learning rate, {lr:.3g}, is probably too high; or {cause}"
     return FloatingPointError(f"{what} at epoch {epoch + 1}, step {step + 1}: {cause}")
 
 
@@ -149,7 +149,7 @@ def _snapshot(model: Module, optimizer: Optimizer, history: History) -> dict[str
 
 
 def _restore(state: Mapping[str, Any], model: Module, optimizer: Optimizer) -> History:
-    history = History(*(np.ravel(state.get(f"history.{key}", [])).tolist() for key in ("loss", "accuracy")))
+    history = History(*(state[key].tolist() for key in ("history.loss", "history.accuracy") if key in state))
     # Checked as a whole first, so that a misfit in one part leaves the others unchanged too.
     history.state = fitted_state(state, _snapshot(model, optimizer, history), "model and optimiser")
     model.load_state_dict({key: state[f"model.{key}"] for key in model.state_dict()})

@@ -1,0 +1,161 @@
+"""`fit`, against the manual loop that it stands for."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_equal
+
+import tinygrad_bp as tb
+from tinygrad_bp import nn
+from tinygrad_bp.nn import functional as F
+from tinygrad_bp.training import accuracy
+
+X = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
+Y = X[:, :3].argmax(axis=1)
+SCHEDULE = tb.optim.cosine_decay(0.05, 16)
+
+
+def make(seed=0, optimizer=tb.optim.Adam):
+    tb.manual_seed(seed)
+    model = nn.Sequential(nn.Linear(4, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.1), nn.Linear(16, 3))
+    return model, optimizer(model.parameters())
+
+
+def fit(model, optimizer, train=(X, Y), loss_fn=F.cross_entropy, **options):
+    defaults = {"epochs": 4, "batch_size": 16, "validation": (X, Y), "schedule": SCHEDULE, "progress": False}
+    return tb.fit(model, loss_fn, optimizer, train, **defaults | options)
+
+
+def test_fit_is_the_manual_loop():
+    model, optimizer = make()
+    losses, accuracies = [], []
+    for _ in range(4):
+        model.train()
+        for x, y in tb.datasets.batches(X, Y, batch_size=16):
+            optimizer.lr = SCHEDULE(len(losses))
+            optimizer.zero_grad()
+            loss = F.cross_entropy(model(x), y)
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        accuracies.append(np.mean(model.eval()(X).numpy().argmax(axis=1) == Y))
+
+    fitted, optimizer = make()
+    history = fit(fitted.eval(), optimizer)
+    assert_equal(fitted.state_dict(), model.state_dict())
+    assert history.loss == pytest.approx(np.reshape(losses, (4, 4)).mean(axis=1), rel=1e-12)
+    assert history.accuracy == accuracies
+    assert history.accuracy[-1] > 0.8
+
+
+def test_tensors_serve_as_data_and_validation_changes_nothing():
+    plain, other = fit(*make()), fit(*make(), (tb.Tensor(X), tb.Tensor(Y)), validation=None)
+    assert (other.loss, other.accuracy) == (plain.loss, [])
+
+
+@pytest.mark.parametrize("optimizer", [tb.optim.SGD, tb.optim.Adam, tb.optim.AdamW, tb.optim.RMSprop])
+def test_two_and_two_epochs_equal_four_bit_for_bit(optimizer, tmp_path):
+    whole = fit(*make(0, optimizer))
+    fit(*make(0, optimizer), epochs=2, on_epoch=lambda history: tb.save(history.state, tmp_path / "state"))
+    resumed = fit(*make(1, optimizer), resume=tb.load(tmp_path / "state"))
+    assert resumed == whole
+    assert_equal(resumed.state, whole.state)
+
+
+def test_the_callback_sees_each_epoch_and_its_state_is_a_snapshot():
+    states = []
+    whole = fit(*make(), on_epoch=lambda history: states.append(history.state))
+    assert [len(state["history.loss"]) for state in states] == [1, 2, 3, 4]
+    for state in states:
+        assert_equal(fit(*make(1), resume=state).state, whole.state)
+
+
+def test_a_state_that_does_not_fit_changes_nothing():
+    state = fit(*make(0, tb.optim.SGD)).state
+    model, optimizer = make(1)
+    before = model.state_dict(), optimizer.state_dict(), tb.get_rng_state()
+    with pytest.raises(ValueError, match="missing: optimizer.beta1"):
+        fit(model, optimizer, resume=state)
+    with pytest.raises(ValueError, match="missing: rng"):
+        fit(model, optimizer, resume=model.state_dict())
+    with pytest.raises(TypeError, match="tb.load"):
+        fit(model, optimizer, resume="run.safetensors")
+    assert_equal((model.state_dict(), optimizer.state_dict(), tb.get_rng_state()), before)
+
+
+def test_the_progress_bar_can_be_turned_off(capsys):
+    fit(*make())
+    assert capsys.readouterr() == ("", "")
+    fit(*make(), progress=True)
+    assert "0/16" in capsys.readouterr().err
+
+
+def test_nan_in_the_data_is_blamed_before_it_reaches_the_weights():
+    model = nn.Linear(4, 3)
+    with pytest.raises(
+        FloatingPointError, match=r"loss is nan at epoch 1, step \d: the training data holds NaN"
+    ):
+        fit(model, tb.optim.SGD(model.parameters()), (np.where(X > 1.9, np.nan, X), Y))
+    assert np.isfinite(model.weight.data).all()
+
+
+def test_divergence_blames_the_learning_rate():
+    model = nn.Linear(4, 4)
+    with pytest.raises(FloatingPointError, match=r"epoch 1, step 2: the learning rate, 1e\+30, is probably"):
+        fit(model, tb.optim.SGD(model.parameters(), 1e30), (X, X), F.mse_loss, schedule=None)
+
+
+def test_a_bad_first_loss_points_to_anomaly_detection():
+    with pytest.raises(FloatingPointError, match="epoch 1, step 1: .*detect_anomaly"):
+        fit(*make(), loss_fn=lambda out, y: np.log(out).mean())
+
+
+def test_a_bad_gradient_points_to_anomaly_detection_too():
+    with pytest.raises(FloatingPointError, match="detect_anomaly"):
+        fit(*make(), loss_fn=lambda out, y: np.sqrt(out - out).mean())
+
+
+def test_weights_ruined_by_an_epochs_last_step_never_reach_the_callback():
+    seen = []
+    with pytest.raises(FloatingPointError, match="weights are not finite at epoch 2, step 4"):
+        fit(
+            *make(),
+            schedule=lambda step: 0.01 if step < 7 else 1e300,
+            on_epoch=lambda h: seen.append(h.state),
+        )
+    assert len(seen) == 1
+
+
+def test_nothing_to_train_on_is_an_error():
+    with pytest.raises(ValueError, match="0 examples"):
+        fit(*make(), (X[:0], Y[:0]))
+
+
+def test_a_validation_set_that_does_not_fit_is_refused_before_training():
+    model, optimizer = make()
+    before = model.state_dict()
+    with pytest.raises(ValueError, match="targets from 1 to 3"):
+        fit(model, optimizer, validation=(X, Y + 1))
+    assert_equal(model.state_dict(), before)
+
+
+def test_accuracy_of_labels_and_of_one_hot_rows():
+    scores, labels = np.array([[2, 1], [0, 3], [5, 4], [np.nan, 0], [1, 2]]), np.array([0, 1, 1, 0, 1])
+    assert accuracy(nn.Sequential(), scores, labels, batch_size=2) == 0.6
+    assert accuracy(nn.Sequential(), scores, np.eye(2)[labels], batch_size=2) == 0.6
+
+
+@pytest.mark.parametrize(
+    ("scores", "targets"),
+    [(X[:, :1], np.ones((50, 1))), (X[:, 0], Y), (X, X), (X, Y[:, None])],
+    ids=["one output", "no class axis", "regression", "a column of labels"],
+)
+def test_accuracy_refuses_what_it_cannot_measure(scores, targets):
+    with pytest.raises(ValueError, match="accuracy needs scores"):
+        accuracy(nn.Sequential(), scores, targets)
+
+
+def test_accuracy_puts_each_layers_mode_back():
+    model, _ = make()
+    model[1].eval()
+    accuracy(model, X, Y)
+    assert [layer.training for layer in model] == [True, False, True, True, True]

@@ -1,0 +1,113 @@
+"""`tinygrad-bp train`."""
+
+import shlex
+import sys
+import zlib
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from .. import datasets
+from ..training import Examples, History
+from .checkpoints import Checkpoint, check_destination
+from .recipes import RECIPES, Settings, prepare
+
+BUILT_IN = {"digits": datasets.digits, "mnist": datasets.mnist}
+
+
+def train(
+    data: str | None = None, save: Path | None = None, resume: Path | None = None, **overrides: Any
+) -> None:
+    """Train by a recipe or from a checkpoint, and print each epoch's figures and the test accuracy."""
+    earlier = Checkpoint.read(resume) if resume else None
+    if earlier:
+        _check_continues(earlier, overrides)
+    settings = _settings(
+        earlier.settings if earlier else RECIPES[overrides.get("recipe", "modern")], overrides
+    )
+    if save:
+        check_destination(save)
+    if data is None:
+        data = earlier.data if earlier else "digits"
+    source = data if data in BUILT_IN else str(Path(data).expanduser().absolute())
+    train_set, test_set = BUILT_IN[data]() if data in BUILT_IN else datasets.mnist(source)
+    checksum = _checksum(train_set, test_set)
+    if earlier and checksum != earlier.data_checksum:
+        raise ValueError(f"{resume} was trained on other data than {data} holds; it read {earlier.data}")
+
+    print(f"training on {data} ({len(train_set[0]):,} images): {_as_options(asdict(settings))}")
+    if earlier:
+        print(f"resuming after epoch {_epochs_done(earlier)}")
+        if settings.decay_epochs != earlier.settings.decay_epochs:
+            print(
+                f"the learning rate's decay now spans {settings.epochs} epochs and not "
+                f"{earlier.settings.decay_epochs}, so the result differs from an unbroken run's"
+            )
+    latest = resume
+
+    def store(history: History) -> None:
+        nonlocal latest
+        if save:
+            Checkpoint(settings, source, checksum, history.state).write(save)
+            latest = save
+
+    def after_epoch(history: History) -> None:
+        store(history)
+        print(f"epoch {len(history.loss)}/{settings.epochs}: {history.summary()}")
+
+    fit, state = prepare(settings, train_set), earlier.state if earlier else None
+    try:
+        history = fit(validation=test_set, on_epoch=after_epoch, resume=state, progress=sys.stderr.isatty())
+    except KeyboardInterrupt:
+        if latest is None:
+            raise
+        options = _as_options({"resume": latest, "save": save, "epochs": settings.epochs})
+        raise KeyboardInterrupt(f"continue with: tinygrad-bp train {options}") from None
+    if latest != save:  # no epoch was left to run
+        store(history)
+    print(f"test accuracy: {history.accuracy[-1]:.4f}")
+
+
+def _settings(base: Settings, overrides: dict[str, Any]) -> Settings:
+    settings = replace(base, **overrides)
+    if settings.decay_epochs is None or settings.decay_epochs >= settings.epochs:
+        return settings
+    if "decay_epochs" in overrides:
+        raise ValueError(
+            f"--decay-epochs {settings.decay_epochs} would leave a learning rate of 0 "
+            f"before the {settings.epochs} epochs are done; lower --epochs or raise --decay-epochs"
+        )
+    return replace(settings, decay_epochs=settings.epochs)
+
+
+def _check_continues(earlier: Checkpoint, overrides: dict[str, Any]) -> None:
+    """Options may repeat the checkpoint's settings, and only `--epochs` may differ."""
+    saved = asdict(earlier.settings)
+    conflicts = {key: value for key, value in overrides.items() if key != "epochs" and value != saved[key]}
+    if conflicts:
+        raise ValueError(
+            f"cannot resume with {_as_options(conflicts)}: only --epochs can change, "
+            f"and the checkpoint was trained with {_as_options(saved)}"
+        )
+    if overrides.get("epochs", saved["epochs"]) < _epochs_done(earlier):
+        raise ValueError(f"--epochs counts from the start, and {_epochs_done(earlier)} are already done")
+
+
+def _epochs_done(checkpoint: Checkpoint) -> int:
+    return len(checkpoint.state.get("history.loss", []))
+
+
+def _checksum(*splits: Examples) -> int:
+    checksum = 0
+    for split in splits:
+        for array in split:
+            checksum = zlib.crc32(array.ravel(), checksum)
+    return checksum
+
+
+def _as_options(values: dict[str, Any]) -> str:
+    words = []
+    for name, value in values.items():
+        if value is not None:
+            words += [f"--{name.replace('_', '-')}", *map(str, value if isinstance(value, list) else [value])]
+    return shlex.join(words)
