@@ -60,15 +60,15 @@ def check_point(call: Call, point: Sequence[Array], order: int, seed: int, label
     _refuse_bad_input(problem, order)
     right = inconclusive = 0
     for level, found in enumerate(_each_order(problem, order, seed), 1):
-        if found.failed and (lines := _diagnosis(problem, found, level, seed)):
+        if found.failed and (lines := _diagnosis(problem, found, level, seed, label)):
             options = {"order": level > 1 and level, "gradient": call.gradient and "gradient", "seed": seed}
-            lines.insert(1, f"{label}: {messages.case(problem.names, point)}")
             lines += messages.reproduction(call, point, options)
             raise WrongGradient("\n  ".join(lines)) from found.error
         if not found.count("right"):
             raise Inconclusive(
-                f"Nothing was conclusive at order {level}: at every entry the function is undefined, has a kink, "
-                f"overflows or is lost in rounding. Try another point than {messages.case(problem.names, point)}"
+                f"Nothing was conclusive at order {level}: at every entry the function is undefined, has a "
+                f"kink, overflows or is lost in rounding. Try another point than "
+                f"{messages.case(problem.names, point)}"
             )
         right += found.count("right")
         inconclusive += found.count("inconclusive") + found.count("wrong")
@@ -80,7 +80,8 @@ def _refuse_bad_input(problem: Problem, order: int) -> None:
         raise ValueError(f"`order` must be 1, 2 or a higher integer, not {order!r}")
     if problem.gradient and order > 1:
         raise ValueError("a hand-written `gradient` is a first derivative, so `order` must be 1")
-    if not np.array_equal(*(problem.flat_outputs(problem.point) for _ in range(2)), equal_nan=True):
+    first, second = (problem.flat_outputs(problem.point) for _ in range(2))
+    if not np.array_equal(first, second, equal_nan=True):
         raise ValueError(
             "the function gave two results for the same arguments; seed its randomness inside it"
         )
@@ -95,6 +96,8 @@ def _each_order(problem: Problem, order: int, seed: int) -> Iterator[Comparison]
             yield Comparison(problem, [], error=error)
             return
         yield (found := compare(problem, upstream, rng))
+        if not found.count("right"):
+            return
         problem = problem.differentiated(found.upstream)
 
 
@@ -102,8 +105,9 @@ def _first_failure(problem: Problem, order: int, seed: int) -> Comparison | None
     return next((found for found in _each_order(problem, order, seed) if found.failed), None)
 
 
-def _diagnosis(problem: Problem, found: Comparison, order: int, seed: int) -> list[str]:
-    """The heading and findings of a failure, or nothing if a kink inside the function explains it."""
+def _diagnosis(problem: Problem, found: Comparison, order: int, seed: int, label: str) -> list[str]:
+    """The lines that report a failure, or none if a kink inside the function explains it."""
+    case = f"{label}: {messages.case(problem.names, problem.point)}"
     for node in problem.graph():
         if node.op is None or node.op.nests:
             continue
@@ -111,10 +115,12 @@ def _diagnosis(problem: Problem, found: Comparison, order: int, seed: int) -> li
         if fault := _first_failure(alone, order, seed):
             faulty = [f", argument {positions[i]}" for i in fault.having("wrong") if i < len(positions)]
             lines = [f"Wrong gradient in op `{node.op.name}`{''.join(faulty[:1])}, order {order}"]
-            given = [problem.point, alone.point]
-            if len(given[0]) != len(given[1]) or not all(map(np.array_equal, *given)):
-                lines.append(f"the op's inputs: {messages.case(alone.names, alone.point)}")
-            return lines + _plainest_findings(fault, seed)
+            inputs, own = messages.case(alone.names, alone.point), alone.point
+            if len(own) == len(problem.point) and all(map(np.array_equal, own, problem.point)):
+                lines.append(f"{label}: {inputs}")
+            else:
+                lines += [case, f"the op's inputs: {inputs}"]
+            return lines + _plainest_findings(fault, alone, seed)
 
     # No op is wrong on its own. relu(x) - relu(-x) at 0 is then told from a cut graph by moving a little.
     if not (found.error or found.misshapen or problem.gradient):
@@ -123,8 +129,8 @@ def _diagnosis(problem: Problem, found: Comparison, order: int, seed: int) -> li
         if not _first_failure(problem.at(nearby), order, seed):
             return []
     names = [found.problem.names[i] for i in sorted(found.misshapen + found.having("wrong"))]
-    lines = [f"Wrong gradient{' for ' * bool(names)}{', '.join(names)}, order {order}"]
-    lines += _plainest_findings(found, seed)
+    lines = [f"Wrong gradient{' for ' * bool(names)}{', '.join(names)}, order {order}", case]
+    lines += _plainest_findings(found, problem, seed)
     if not (problem.gradient or found.error):
         lines.append(
             "hint: no op is wrong on its own; does .detach(), .data, .item() or .numpy() cut the graph?"
@@ -132,14 +138,13 @@ def _diagnosis(problem: Problem, found: Comparison, order: int, seed: int) -> li
     return lines
 
 
-def _plainest_findings(found: Comparison, seed: int) -> list[str]:
-    """An upstream gradient of ones gives numbers that can be checked by hand, so prefer it if it fails too."""
-    if found.error or found.problem.gradient:
+def _plainest_findings(found: Comparison, original: Problem, seed: int) -> list[str]:
+    """Upstream gradients of ones give numbers that one can check by hand, so use them if they fail too."""
+    if found.error or original.gradient:
         return messages.findings(found)
-    plain = compare(found.problem, [np.ones(g.shape) for g in found.upstream], np.random.default_rng(seed))
+    earlier = found.problem.point[len(original.point) :]  # the upstream gradients of lower orders
+    problem = found.problem.at([*original.point, *map(np.ones_like, earlier)])
+    plain = compare(problem, [*map(np.ones_like, found.upstream)], np.random.default_rng(seed))
     if plain.having("wrong") == found.having("wrong"):
         return messages.findings(plain)
-    return [
-        *messages.findings(found),
-        "hint: an upstream gradient of ones hides this; does the rule use `g` properly?",
-    ]
+    return messages.findings(found, hint="right only if the upstream gradient `g` is all ones; check its use")

@@ -54,18 +54,18 @@ def random_upstream(problem: Problem, rng: np.random.Generator) -> list[Array]:
 def compare(problem: Problem, upstream: Sequence[Array], rng: np.random.Generator) -> Comparison:
     outputs, graph = problem.outputs(problem.point), problem.graph()
     upstream = [np.where(np.isfinite(out), weights, 0) for out, weights in zip(outputs, upstream)]
+    has_holes = not all(np.isfinite(value).all() for value in [*problem.point, *outputs])
     try:
         found = Comparison(problem, upstream, problem.backward(upstream))
     except Exception as error:
         if problem.gradient:  # the user's own function, whose traceback says it best
             raise
-        return Comparison(problem, upstream, error=error)
+        return Comparison(problem, upstream, error=None if has_holes else error)
 
     values = [*problem.point, *outputs, *(node.value for node in graph)]
     epsilon = max(EPSILON, *(float(np.finfo(value.dtype).eps) for value in values))
     flat_upstream = np.concatenate(upstream, axis=None)
     slopes = Slopes(problem.flat_outputs, problem.point, flat_upstream, max(1, *map(_reach, values)), epsilon)
-    has_holes = not all(np.isfinite(value).all() for value in [*problem.point, *outputs])
     for index, (x, grad) in enumerate(zip(problem.point, found.grads)):
         if grad is not None and grad.shape != x.shape:
             found.misshapen.append(index)

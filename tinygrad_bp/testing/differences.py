@@ -22,6 +22,10 @@ class Estimate(NamedTuple):
     hidden: float  # what rounding may have swallowed without a trace
     step: float
 
+    @property
+    def bound(self) -> float:
+        return self.error + self.hidden
+
 
 class Slopes:
     """Numerical derivatives of Σ upstream · outputs around one point.
@@ -70,20 +74,26 @@ class Slopes:
             estimate = self.estimate({index: direction}, step, float(sizes.max()))
             if _confirms(estimate, claim, 1e-12):
                 return "right", estimate
-            if math.isfinite(estimate.error):
-                estimates.append(estimate)
-        settled = [e for e in estimates if e.error <= 0.01 * abs(e.value) + e.hidden]
-        if not settled:
+            estimates.append(estimate)
+        if not (settled := [e for e in estimates if self._is_settled(e)]):
             return "inconclusive", Estimate(math.nan, math.inf, math.inf, math.nan)
-        best = min(settled, key=lambda e: e.error + e.hidden)
+        best = min(settled, key=lambda e: e.bound)
         gap = abs(claim - best.value)
-        if gap <= MARGIN * (best.error + best.hidden) + AGREEMENT * abs(best.value) + 1e-12 * scale:
+        if gap <= MARGIN * best.bound + AGREEMENT * abs(best.value) + 1e-12 * scale:
             # A slope near zero has no relative error to speak of, so the rest of the gradient sets the bar.
             return "right" if _confirms(best, claim, 1e-9 * max(scale, 1)) else "inconclusive", best
-        # Rounding makes a staircase, whose flat treads must not outvote a step that spans many of them.
-        if any(abs(claim - e.value) + e.error < min(gap, abs(e.value)) / 2 for e in estimates):
-            return "inconclusive", best
-        return "inconclusive" if self._is_crease(index, direction, best, gap) else "wrong", best
+        in_doubt = (
+            # Long steps can stride over jumps and ripples, so the shortest must find the function smooth.
+            not all(map(self._is_settled, estimates[-3:]))
+            or any(_contradicts(other, best, claim) for other in estimates)
+            or self._is_crease(index, direction, best, gap)
+        )
+        return "inconclusive" if in_doubt else "wrong", best
+
+    def _is_settled(self, estimate: Estimate) -> bool:
+        """Whether the five points lie on a smooth curve, give or take rounding."""
+        rounding = 1000 * self.epsilon * (self.sizes.sum() + 1) / estimate.step
+        return bool(estimate.error <= 0.01 * abs(estimate.value) + rounding < math.inf)
 
     def _is_crease(self, index: int, direction: Array, straight: Estimate, gap: float) -> bool:
         """Whether slopes fail to add up, as for the median of three equal numbers, flat along each axis."""
@@ -96,9 +106,7 @@ class Slopes:
             ).value
             for sign in (1, -1)
         ]
-        return (
-            abs(sum(oblique) / 2 - straight.value) > MARGIN * (straight.error + straight.hidden) + gap / 1e4
-        )
+        return abs(sum(oblique) / 2 - straight.value) > MARGIN * straight.bound + gap / 1e4
 
 
 def _confirms(estimate: Estimate, claim: float, negligible: float) -> bool:
@@ -107,10 +115,19 @@ def _confirms(estimate: Estimate, claim: float, negligible: float) -> bool:
     return is_sharp and abs(claim - estimate.value) <= estimate.error + AGREEMENT * size
 
 
+def _contradicts(other: Estimate, best: Estimate, claim: float) -> bool:
+    """Rounding makes a staircase, whose flat treads must not outvote a step that spans many of them."""
+    is_sharper = other.bound < best.bound and abs(other.value - best.value) > MARGIN * best.bound
+    backs_claim = abs(claim - other.value) + other.error < min(abs(claim - best.value), abs(other.value)) / 2
+    return is_sharper or backs_claim
+
+
 def _steps(sizes: Array) -> Iterator[float]:
     """The likeliest step, then a ladder: `log` needs steps in proportion to x, and `sin` does not."""
     top = max(float(sizes.max()), 1)
-    yield 1.1e-5 * top
-    bottom = max(3e-10 * float(sizes.min(where=sizes > 0, initial=1)), 100 * EPSILON * sizes.max(), 1e-300)
+    yield math.exp(-11.4) * top  # no round number, which might keep time with `floor` or `%`
+    bottom = max(
+        math.exp(-22) * float(sizes.min(where=sizes > 0, initial=1)), 1e4 * EPSILON * sizes.max(), 1e-300
+    )
     rungs = min(int(math.log10(top) - math.log10(bottom)), 24)
-    yield from np.geomspace(0.031 * top, bottom, rungs).tolist()
+    yield from np.geomspace(math.exp(-3.5) * top, bottom, rungs).tolist()

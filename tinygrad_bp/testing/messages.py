@@ -12,8 +12,8 @@ from .comparison import EVERY_ENTRY, Comparison, Probe
 from .problem import Call
 
 
-def findings(found: Comparison) -> list[str]:
-    """For each faulty array, its worst entry and a guess at the cause."""
+def findings(found: Comparison, hint: str = "") -> list[str]:
+    """For each faulty array, its worst entry and `hint` or a guess at the cause."""
     if found.error:
         return [f"backward raised {type(found.error).__name__}: {found.error}"]
     names, lines = found.problem.names, []
@@ -27,10 +27,10 @@ def findings(found: Comparison) -> list[str]:
             wrong, key=lambda p: (p.entry is not None, float(f"{abs(p.claim - p.estimate.value):.3g}"))
         )
         place = " along a random direction" if entry is None else str(list(entry)) if entry else ""
-        numerical = f"{_number(estimate.value)} ± {estimate.error + estimate.hidden:.0e}"
+        numerical = f"{_number(estimate.value)} ± {estimate.bound:.0e}"
         lines.append(f"{names[i]}{place}: backward gave {_number(claim)}, numerical {numerical}")
-        if hint := _hint(found.grads[i], found.probes[i]):
-            lines.append(f"hint: {hint}")
+        if cause := hint or _hint(found.grads[i], found.probes[i]):
+            lines.append(f"hint: {cause}")
     if right := [names[i] for i in found.having("right") if i not in found.having("wrong")]:
         lines.append(f"right: {', '.join(right)}")
     return lines
