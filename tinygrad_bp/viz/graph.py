@@ -85,7 +85,7 @@ class Block:
 
     def markup(self) -> str:
         columns = max(len(texts) for grid in self.room for texts in grid)
-        width = 4 + _DIGIT_WIDTH * max(len(text) for grid in self.room for texts in grid for text in texts)
+        width = 8 + _DIGIT_WIDTH * max(len(text) for grid in self.room for texts in grid for text in texts)
         rows = []
         for texts in self.grid + [[]] * (max(map(len, self.room)) - len(self.grid)):
             padded = texts + [""] * (columns - len(texts))
@@ -108,7 +108,7 @@ def compose(
     sheet: Sheet, gradients: Mapping[Card, Block], active: Card | None = None, heading: str = ""
 ) -> graphviz.Digraph:
     """The sheet as a Graphviz graph. `active` sends its gradient back, and `heading` is a table's rows."""
-    graph = new_graph(ranksep="0.45", nodesep="0.3", labelloc="t")
+    graph = new_graph(ranksep="0.45", nodesep="0.3", labelloc="t", nslimit="10")  # nslimit caps the time
     graph.graph_attr["label"] = f"<{table(heading, row(cell(_legend(sheet))))}>"
     graph.node_attr.update(shape="box", margin="0.02", height="0", color=MUTED)
     graph.edge_attr.update(color=MUTED, arrowsize="0.8")

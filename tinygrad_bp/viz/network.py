@@ -33,7 +33,6 @@ from .style import (
 MAX_NEURONS, MAX_LAYERS = 6, 6
 _DIAMETER, _PITCH, _LABEL_ROOM = 112, 140, 118  # in points
 _DIMMED = "#a0a0a0"
-_UPDATE = "update: w<sub>ji</sub> ← w<sub>ji</sub> + η δ<sub>j</sub> a<sub>i</sub>"
 
 
 @dataclass
@@ -74,7 +73,7 @@ def draw_network(
         )
     is_textbook = loss is half_sse_loss
     definition = "½ Σ (t − y)²" if is_textbook else literal(getattr(loss, "__name__", "loss")) + "(y, t)"
-    caption = [[f"E = {definition} = {number(E, '.4g')}", "δ = −∂E/∂net", _UPDATE]]
+    caption = [[f"E = {definition} = {number(E, '.4g')}", "δ = −∂E/∂net", "update: wⱼᵢ ← wⱼᵢ + η δⱼ aᵢ"]]
     caption += [[coloured("solid: w ≥ 0,  dashed: w &lt; 0,  width: |w|", MUTED)]]
     bright, depth = set(range(1, neurons.stop)), len(layers) - 1
     if focus is not None:
