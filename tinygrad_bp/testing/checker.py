@@ -72,6 +72,8 @@ def check_point(call: Call, point: Sequence[Array], order: int, seed: int, label
             )
         right += found.count("right")
         inconclusive += found.count("inconclusive") + found.count("wrong")
+    if not (problem.gradient or problem.graph()):
+        raise Inconclusive("There is nothing to differentiate: no op leads from the arguments to the output")
     return Report(right, inconclusive)
 
 
@@ -109,7 +111,7 @@ def _diagnosis(problem: Problem, found: Comparison, order: int, seed: int, label
     """The lines that report a failure, or none if a kink inside the function explains it."""
     case = f"{label}: {messages.case(problem.names, problem.point)}"
     for node in problem.graph():
-        if node.op is None or node.op.nests:
+        if node.op is None or node.op.nests or not any(node.parents):
             continue
         alone, positions = of_node(node)
         if fault := _first_failure(alone, order, seed):

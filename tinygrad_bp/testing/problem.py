@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Array, Tensor, no_grad, op
-from ..core.graph import Node, next_serial, topological_order
+from ..core.graph import Node, leading_to, next_serial, topological_order
 from ..core.random import get_rng_state, set_rng_state
 from ..nn import Module
 from ..transforms import vjp
@@ -46,14 +46,14 @@ class Problem:
             return list(vjp(self.function, *self.point)[1](list(upstream)))
 
     def graph(self) -> list[Node]:
-        """The ops that lead from the point to the outputs, in the order in which they ran."""
+        """The nodes on the way from the point to the outputs, oldest first."""
         nodes: set[Node] = set()
 
         def record(*variables: Tensor) -> Array:
-            since = next_serial()
+            since, targets = next_serial(), {variable._node for variable in variables}
             for out in self.function(*variables):
                 if isinstance(out, Tensor):
-                    nodes.update(n for n, goes_on in topological_order(out._node, since).items() if goes_on)
+                    nodes.update(leading_to(targets, topological_order(out._node, since)))
             return 0.0
 
         if not self.gradient:

@@ -1,0 +1,268 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from checker_cases import PLANTED, correct, textbook_network
+
+import tinygrad_bp as tb
+from tinygrad_bp.nn import functional as F
+from tinygrad_bp.testing import Inconclusive, Report, WrongGradient, gradcheck, oracles
+
+
+def message(*args, **options):
+    with pytest.raises(WrongGradient) as caught:
+        gradcheck(*args, **options)
+    return str(caught.value)
+
+
+def planted(name):
+    return PLANTED[name].op("bad")
+
+
+@pytest.mark.parametrize("name", correct(0))
+def test_correct_code_passes_at_awkward_points(name):
+    for seed in range(20):
+        assert gradcheck(*correct(seed)[name], seed=seed).right >= 2
+
+
+@pytest.mark.parametrize(
+    ("f", "args"),
+    [
+        (np.abs, [0.0]),
+        (np.cbrt, [0.0]),
+        (np.log, [-1.0]),
+        (np.exp, [800.0]),
+        (np.sin, [np.nan]),
+        (np.sin, [2.6881171418161356e43]),
+        (np.floor, [30000.0]),
+        (np.median, [np.ones(3)]),
+        (lambda x: x % 1e-6, [1.0]),
+        (lambda x: (-1.04) ** x, [-1000.0]),
+        (lambda x: (x + 1e20) - 1e20, [1.0]),
+        (lambda x: (1 - np.cos(x)) / x**2, [1e-4]),
+        (lambda x: tb.relu(x) - tb.relu(-x), [0.0]),
+        (lambda x: np.linalg.slogdet(x)[1], [np.zeros((1, 1))]),
+    ],
+)
+def test_a_point_that_differences_cannot_judge_neither_fails_nor_passes(f, args):
+    with pytest.raises(Inconclusive, match="Nothing was conclusive"):
+        gradcheck(f, *args)
+
+
+def test_a_kink_or_a_hole_in_one_entry_hides_no_other():
+    assert gradcheck(np.abs, [-1.0, 0.0, 2.0]) == Report(right=2, inconclusive=1)
+    assert gradcheck(np.log, [-1.0, 2.0]) == Report(right=1, inconclusive=1)
+    assert "[0]: backward gave 1.0, numerical -1.0" in message(planted("negative inputs: abs"), [-1.0, 0.0])
+
+
+def test_the_message():
+    scale = tb.op(
+        lambda a, b: a * b, lambda g, out, a, b: g * b, lambda g, out, a, b: (g * a)[0], name="scale"
+    )
+    lines = message(scale, np.ones((3, 1)), np.zeros(1)).split("\n  ")
+    assert lines.pop(2).startswith("b[0]: backward gave 1.0, numerical 3.0 ± ")
+    assert lines == [
+        "Wrong gradient in op `scale`, argument 1, order 1",
+        "at: a=[[1.], [1.], [1.]], b=[0.]",
+        "hint: off by a factor of 3",
+        "right: a",
+        "reproduce: gradcheck(f, np.array([[1.], [1.], [1.]]), np.array([0.]))",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        ("flipped sign", "the sign is flipped"),
+        ("missing factor", "off by a factor of 2\n"),
+        ("all zero", "the gradient is all zero"),
+        ("transposed", "transposed"),
+        ("ignores g", "right only if the upstream gradient"),
+    ],
+)
+def test_hints(name, hint):
+    assert f"hint: {hint}" in message(planted(name), *PLANTED[name].example(0))
+
+
+def test_the_first_faulty_op_is_named():
+    first, second = PLANTED["missing factor"].op("first"), PLANTED["flipped sign"].op("second")
+    text = message(lambda x: np.sum(second(first(x + 1))), [1.0, 2.0])
+    assert text.startswith("Wrong gradient in op `first`, argument 0, order 1\n  at: x=[1., 2.]")
+    assert "the op's inputs: x=[2., 3.]" in text
+
+
+def test_a_cut_graph_and_a_rule_that_raises_are_failures():
+    assert "cut the graph" in message(lambda x: x * x.detach(), 2.0)
+    misshapen = tb.op(np.sum, lambda g, out, x: np.ones(5), name="total")
+    assert "op `total`, order 1" in message(misshapen, np.ones(3))
+
+
+def test_higher_orders():
+    assert gradcheck(lambda a, b: np.sin(a) * b, [1.0, 2.0], 0.5, order=3).inconclusive == 0
+    op = planted("second order: half constant")
+    gradcheck(op, 1.0)
+    assert "order 2\n  at: x=1.\n  x: backward gave 3.0, numerical 6.0" in message(op, 1.0, order=2)
+
+
+def test_nested_arguments_constants_and_several_outputs():
+    def f(params, index, axis, mode, constant):
+        assert (mode, axis, type(index)) == ("sum", 0, list) and not constant.requires_grad
+        picked = params["w"][0][index] * params["b"] * constant
+        return picked.sum(axis), {"same": picked}, picked > 0
+
+    params = {"w": [tb.Tensor([1.0, 2.0], requires_grad=True)], "b": np.float32(3)}
+    assert gradcheck(f, params, [1, 1, 0], 0, "sum", tb.Tensor(2.0)) == Report(3, 0)
+    assert params["w"][0].grad is None
+
+
+def test_the_reproduction_fails_in_the_same_way():
+    def f(params, index, mode, constant):
+        return planted("flipped sign")(params["w"][0][index]) * constant
+
+    text = message(f, {"w": (np.array([0.1, 1 / 3, np.inf]),)}, np.array([1]), "a'b", tb.Tensor(2.0), seed=4)
+    with pytest.raises(WrongGradient) as again:
+        eval(text.partition("reproduce: ")[2], {"gradcheck": gradcheck, "f": f, "np": np, "tb": tb})
+    assert str(again.value) == text
+
+
+@pytest.mark.parametrize(
+    ("args", "options", "cause"),
+    [
+        ((np.sin, [1, 2]), {}, "nothing to differentiate"),
+        ((np.sin, tb.Tensor(1.0)), {}, "nothing to differentiate"),
+        ((np.sin, np.zeros(0)), {}, "nothing to differentiate"),
+        ((np.argmax, [1.0, 2.0]), {}, "nothing to differentiate"),
+        ((lambda x: None, 1.0), {}, "nothing to differentiate"),
+        ((np.sin, 1.0), {"order": 0}, "`order`"),
+        ((lambda x: x * np.random.default_rng().random(), 1.0), {}, "two results"),
+        ((np.sin, [1.0, 2.0]), {"gradient": np.cos}, "one number"),
+        ((np.sin, 1.0), {"gradient": np.cos, "order": 2}, "must be 1"),
+        ((np.sin, 1.0), {"gradient": lambda x: None}, "must return"),
+    ],
+)
+def test_bad_input(args, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        gradcheck(*args, **options)
+
+
+def test_a_function_that_ignores_its_arguments_does_not_pass():
+    layer = tb.nn.Linear(2, 2)
+    with pytest.raises(Inconclusive, match="nothing to differentiate"):
+        gradcheck(lambda weight: layer(np.ones(2)), layer.weight)
+
+
+def test_one_wrong_entry_of_a_large_array_is_found():
+    x = np.random.default_rng(0).uniform(1, 2, (100, 100))
+    slip = np.ones(x.shape)
+    slip[37, 61] = 1.1
+    assert "x[37, 61]: " in message(tb.op(np.square, lambda g, out, x: 2 * g * x * slip), x)
+
+
+def test_the_textbook_network_is_checked_in_few_calls():
+    calls = []
+
+    def loss(y, target):
+        calls.append(y.dtype)
+        return F.half_sse_loss(y, target)
+
+    assert gradcheck(*textbook_network(), loss=loss).right > 80
+    assert len(calls) < 1000 and set(calls) == {np.dtype(np.float64)}
+
+
+@pytest.mark.parametrize("activation", [np.tanh, planted("missing factor")])
+def test_a_module_is_left_as_it_was(activation):
+    tb.manual_seed(0)
+    model = tb.nn.Sequential(tb.nn.Linear(2, 3), tb.nn.BatchNorm1d(3), activation, tb.nn.Dropout(0.3))
+    x, labels = np.random.default_rng(0).normal(size=(4, 2)), np.array([0, 2, 1, 1])
+    model[0].bias.requires_grad = False
+    pending = model(x).sum()
+    state, rng_state = model.state_dict(), tb.get_rng_state()
+    if activation is np.tanh:
+        assert gradcheck(model, x, labels, loss=F.cross_entropy, order=2).right > 24
+        assert gradcheck(lambda _: F.cross_entropy(model(x), labels), model) == Report(12, 0)
+    else:
+        assert "op `bad`" in message(model, x, labels, loss=F.cross_entropy)
+    for name, value in model.state_dict().items():
+        np.testing.assert_array_equal(value, state[name], strict=True)
+    np.testing.assert_array_equal(tb.get_rng_state(), rng_state)
+    assert all(parameter.grad is None for parameter in model.parameters())
+    pending.backward()
+    assert model[0].weight.grad.dtype == np.float32
+
+
+def hand_written(trap):
+    """A loss and its backpropagation in plain NumPy, for a 3-3-3 network."""
+
+    def forward(W, b, x):
+        hidden = np.tanh(W[0] @ x + b[0])
+        return [x, hidden, W[1] @ hidden + b[1]]
+
+    def softmax(z):
+        return np.exp(z) / np.exp(z).sum()
+
+    def loss(W, b, x, t):
+        y = forward(W, b, x)[-1]
+        if trap == "no minus":
+            return np.sum(t * np.log(softmax(y)))
+        return np.sum((y - t) ** 2) / (1 if trap == "no half" else 2)
+
+    def backprop(W, b, x, t):
+        a = forward(W, b, x)
+        delta = (softmax(a[2]) if trap == "no minus" else a[2]) - t
+        dW, db = [np.zeros((3, 3))] * 2, [np.zeros(3)] * 2
+        for n in [1] if trap == "stops early" else [1, 0]:
+            dW[n] = np.tile((delta * a[n])[:, None], 3) if trap == "a_i" else np.outer(delta, a[n])
+            db[n], delta = delta, (W[n].T @ delta) * (1 - a[n] ** 2)
+        return dW, db
+
+    rng = np.random.default_rng(0)
+    return (
+        backprop,
+        loss,
+        list(rng.normal(size=(2, 3, 3))),
+        list(rng.normal(size=(2, 3))),
+        oracles.X,
+        np.eye(3)[0],
+    )
+
+
+@pytest.mark.parametrize(
+    ("trap", "where", "hint"),
+    [
+        ("stops early", "W[0], b[0]", "the gradient is all zero"),
+        ("no half", "W[0], W[1], b[0], b[1]", "off by a factor of 2"),
+        ("no minus", "W[0], W[1], b[0], b[1]", "the sign is flipped"),
+        ("a_i", "W[0], W[1]", "each row repeats one number"),
+    ],
+)
+def test_traps_in_hand_written_backpropagation(trap, where, hint):
+    backprop, *args = hand_written(trap)
+    text = message(*args, gradient=backprop)
+    assert text.startswith(f"Wrong gradient for {where}, order 1")
+    assert text.count(f"hint: {hint}") == len(where.split())
+
+
+def test_ways_to_return_hand_written_gradients():
+    backprop, *args = hand_written(None)
+    assert gradcheck(*args, gradient=backprop) == Report(24, 0)
+    assert gradcheck(*args, gradient=lambda *a: backprop(*a)[0]) == Report(18, 0)
+    assert gradcheck(*args, gradient=lambda *a: (None, backprop(*a)[1])) == Report(6, 0)
+    assert (
+        gradcheck(lambda p: p["a"] * p["b"], {"a": 2.0, "b": 3.0}, gradient=lambda p: {"b": 2, "a": 3}).right
+        == 2
+    )
+    assert "(3, 2), not (2, 3)\n  hint: transposed" in message(np.sum, np.ones((2, 3)), gradient=np.transpose)
+
+
+def test_without_hypothesis():
+    script = """
+import sys; sys.modules["hypothesis"] = None
+import tinygrad_bp as tb
+print(tb.testing.gradcheck(tb.sigmoid, tb.testing.oracles.X).right)
+for name in "check_gradients", "strategies":
+    try: getattr(tb.testing, name)
+    except ImportError as error: print(error)
+"""
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert output.startswith("3\n") and output.count('pip install "tinygrad_bp[testing]"') == 2
