@@ -42,14 +42,18 @@ def read_only(value: Array) -> Array:
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[["Data", Any], "Data"]:
-    return lambda data, other: data._write(lambda array: ufunc(array, other, out=array))
+    return lambda data, other: data._write(lambda array: ufunc(array, other, out=array), in_place=True)
 
 
 class Data(np.ndarray[Any, Any]):
     """What `tensor.data` returns. A write gives the tensor a new array, so graphs keep the old one."""
 
-    tensor: Any = None  # slices have none, as NumPy does not copy the attribute
-    source: Array = None
+    tensor: Any = None
+    source: Array = None  # the tensor's value, of which this is the whole; slices have none
+
+    def __array_finalize__(self, parent: Any) -> None:
+        if not self.flags.owndata:
+            self.tensor = getattr(parent, "tensor", None)
 
     @classmethod
     def of(cls, tensor: Any, value: Array) -> "Data":
@@ -57,17 +61,17 @@ class Data(np.ndarray[Any, Any]):
         data.tensor, data.source = tensor, value
         return data
 
-    def _write(self, change: Callable[[Array], object]) -> "Data":
+    def _write(self, change: Callable[[Array], object], in_place: bool = False) -> Array:
         if self.flags.writeable:  # a copy, which is the user's own
             change(self.view(np.ndarray))
             return self
-        if self.tensor is None or self.tensor._value is not self.source:
-            raise ValueError(
-                "this is a read-only slice or old copy of a tensor's `.data`; "
-                "write `t.data[index] = new`, or `t[index] -= step` under `tb.no_grad()`"
-            )
         array = np.array(self)
         change(array)
+        if self.source is None and in_place:  # a slice: stale until `t.data[i] -= x` assigns it back
+            self.tensor._unmerged |= {id(array)}
+            return array
+        if self.tensor._value is not self.source:
+            raise ValueError("this is a read-only slice or old copy of `.data`; write `t.data[i, j] = x`")
         self.tensor._replace(array)
         return Data.of(self.tensor, array)
 

@@ -45,7 +45,7 @@ def may_discard(order: Order) -> bool:
 def any_nan(arrays: Iterable[Array]) -> bool:
     """Whether there is a NaN. A symbol might be one."""
     for array in arrays:
-        value = getattr(array, "_value", array)
+        value: Array = getattr(array, "_value", array)
         # A sum of squares is the quickest pass that NumPy has, and is NaN only if a term is.
         if isinstance(value, Symbolic) or np.isnan((flat := value.ravel("K")).dot(flat)):
             return True

@@ -47,8 +47,8 @@ def _on_values(function: Function, args: Any, options: dict[str, Any], use: str 
     return function(*_values(args, use), **{key: _values(item, use) for key, item in options.items()})
 
 
-def _method(function: Function) -> Callable[..., Tensor]:
-    return lambda *args, **options: DIFFERENTIABLE[function](*args, **options)
+def _method(function: Any) -> Callable[..., Tensor]:
+    return _documented(lambda *args, **options: DIFFERENTIABLE[function](*args, **options), function)
 
 
 def _operator(ufunc: Function) -> Callable[[Any, Any], Tensor]:
@@ -59,12 +59,17 @@ def _reflected(ufunc: Function) -> Callable[[Any, Any], Tensor]:
     return lambda self, other: DIFFERENTIABLE[ufunc](other, self)
 
 
-def _plain(function: Function) -> Callable[..., Any]:
-    return lambda *args, **options: _on_values(function, args, options)
+def _plain(function: Any) -> Callable[..., Any]:
+    return _documented(lambda *args, **options: _on_values(function, args, options), function)
 
 
-def _own(name: str) -> Callable[..., Tensor]:
-    return lambda *args, **options: METHODS[name](*args, **options)
+def _own(name: str, original: Any = None) -> Callable[..., Tensor]:
+    return _documented(lambda *args, **options: METHODS[name](*args, **options), original or f"tb.{name}")
+
+
+def _documented(method: Function, original: Any) -> Function:
+    method.__doc__ = f"As `{original if isinstance(original, str) else name_of(original)}`."
+    return method
 
 
 class NumPyInterface:
@@ -103,7 +108,7 @@ class NumPyInterface:
     __floordiv__, __invert__ = map(_plain, (np.floor_divide, np.invert))
     __and__, __or__, __xor__ = map(_plain, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
 
-    def __rfloordiv__(self, other: Any) -> Any:
+    def __rfloordiv__(self: Any, other: Any) -> Any:
         return np.floor_divide(other, self)
 
     sum, mean, prod, var, std = map(_method, (np.sum, np.mean, np.prod, np.var, np.std))
@@ -111,7 +116,9 @@ class NumPyInterface:
     dot, trace, diagonal, clip = map(_method, (np.dot, np.trace, np.diagonal, np.clip))
     ravel, squeeze, swapaxes, repeat = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat))
     take, copy, astype, exp, log, tanh = map(_method, (np.take, np.copy, np.astype, np.exp, np.log, np.tanh))
-    reshape, transpose, flatten = map(_own, ("reshape", "transpose", "flatten"))
+    reshape, transpose, flatten = (
+        _own(name, f"ndarray.{name}") for name in ("reshape", "transpose", "flatten")
+    )
     sigmoid, relu = map(_own, ("sigmoid", "relu"))
     argmax, argmin, argsort, nonzero = map(_plain, (np.argmax, np.argmin, np.argsort, np.nonzero))
     all, any, round = map(_plain, (np.all, np.any, np.round))

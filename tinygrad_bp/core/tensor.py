@@ -71,11 +71,8 @@ class Tensor(NumPyInterface):
             g, tensor = grads.get(node), node.holder()
             node.grad = g if g is not None and (retain_graph or g.size <= SMALL) else None
             if tensor is not None and g is not None:
-                if node.op is None:  # leaves accumulate
-                    tensor._grad = g if tensor._grad is None else tensor._grad + g
-                    tensor._grad_is_private = False
-                elif tensor._node is node:
-                    tensor._grad, tensor._grad_is_private = g, False
+                accumulates = node.op is None and tensor._grad is not None
+                tensor._grad, tensor._grad_is_private = tensor._grad + g if accumulates else g, False
             if node.op is not None and not retain_graph:
                 node.release()
 
@@ -107,6 +104,8 @@ class Tensor(NumPyInterface):
     @property
     def grad(self) -> Any:
         """`None`, or an ndarray of this tensor's shape and dtype that shares memory with nothing."""
+        if current_modes().tracer:
+            raise TypeError("cannot trace reading `.grad`; pass the gradient as an argument, or use tb.grad")
         if self._grad is not None and not self._grad_is_private:
             self._grad, self._grad_is_private = np.array(self._grad, order="C"), True
         return self._grad
@@ -204,7 +203,7 @@ class Tensor(NumPyInterface):
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the value, outside the graph."""
-        return self._read().copy() if current_modes().tracer else np.array(self._read())  # type: ignore[no-any-return]
+        return as_array(self._read(), copy=True)  # type: ignore[no-any-return]
 
     def item(self) -> Any:
         """The only entry as a Python number, outside the graph."""
@@ -310,8 +309,10 @@ class Tensor(NumPyInterface):
             base = base._base
 
     def _point_at(self, node: Node) -> None:
-        node.name, node.holder = self._node.name, ref(self)
-        self._node = node
+        old, self._node = self._node, node
+        node.name, node.holder = old.name, ref(self)
+        if old.op is not None and old.holder() is self:  # only a leaf takes its earlier versions' gradients
+            old.holder = lambda: None
 
 
 def wrap(value: Array, node: Node, held: bool = True) -> Tensor:

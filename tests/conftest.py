@@ -1,0 +1,19 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
+
+import tinygrad_bp as tb
+
+common = {"deadline": None, "database": None, "suppress_health_check": [HealthCheck.too_slow]}
+settings.register_profile("quick", derandomize=True, max_examples=60, **common)
+settings.register_profile("long", derandomize=False, max_examples=2000, **common)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+threadpool_limits(1)  # the tests run in several processes, whose BLAS threads would fight
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    tb.manual_seed(0)
