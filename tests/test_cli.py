@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import tinygrad_bp as tb
 from tinygrad_bp import cli
+from tinygrad_bp.cli import recipes
 
 COMMAND = [sys.executable, "-m", "tinygrad_bp"]
 SMALL = "train --hidden 8"
@@ -139,17 +140,18 @@ def test_hidden_sizes_take_spaces_or_commas(run):
     assert run("train --epochs 1 --hidden 5 6 7") == run("train --epochs 1 --hidden 5,6, 7")
 
 
-def test_matrix_products_use_one_thread_unless_told_otherwise(run, monkeypatch):
+def test_one_thread_is_used_unless_an_option_or_the_checkpoint_says_otherwise(run, monkeypatch):
     def threads():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
     if not threads() or os.cpu_count() < 2:
         pytest.skip("this BLAS has no threads to limit")
     seen = []
-    monkeypatch.setattr(cli, "train", lambda: seen.append(threads()))
+    monkeypatch.setattr(recipes, "fit", lambda *args, **kw: seen.append(threads()) or tb.fit(*args, **kw))
     with threadpool_limits(2):
-        run("train"), run("train --threads 2")
-        assert [*seen, threads()] == [{1}, {2}, {2}]
+        for options in ["", "--threads 2 --save a", "--resume a", "--resume a --threads 1"]:
+            run(f"{SMALL} --epochs 1 {options}")
+        assert [*seen, threads()] == [{1}, {2}, {2}, {1}, {2}]
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,6 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from ..nn.mlp import INITS
 from .demo import demo
 from .recipes import RECIPES
@@ -25,9 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "hidden" in options:  # given as 256 128 or as 256,128
         options["hidden"] = [size for sizes in options["hidden"] for size in sizes]
     try:
-        # BLAS threads wait for each other, so one busy core stalls them all.
-        with threadpool_limits(min(options.pop("threads", 1), os.cpu_count() or 1)):
-            command(**options)
+        command(**options)
     except KeyboardInterrupt as interrupt:
         print("\ninterrupted", *interrupt.args, sep="; ", file=sys.stderr)
         return 130

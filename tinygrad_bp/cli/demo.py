@@ -11,7 +11,7 @@ from ..ops.activations import sigmoid
 from ..testing import oracles
 from ..training import History
 from ..viz import GraphvizMissing, draw, draw_backward, draw_network
-from .recipes import RECIPES, prepare
+from .recipes import RECIPES, fit_recipe
 
 FOLDER = "tinygrad-bp-demo"
 EPOCHS = 30
@@ -91,6 +91,6 @@ def _learn_digits() -> None:
             print(f"epoch {len(history.loss)}/{EPOCHS}: {history.summary()}")
 
     train, test = datasets.digits()
-    fit = prepare(replace(RECIPES["modern"], epochs=EPOCHS, decay_epochs=EPOCHS), train)
-    history = fit(validation=test, on_epoch=report, progress=False)
+    settings = replace(RECIPES["modern"], epochs=EPOCHS, decay_epochs=EPOCHS)
+    history = fit_recipe(settings, train, validation=test, on_epoch=report, progress=False)
     print(f"test accuracy: {history.accuracy[-1]:.4f}")

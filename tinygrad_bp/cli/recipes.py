@@ -1,12 +1,13 @@
 """The two recipes: what `train` builds from its settings."""
 
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from .. import nn, optim
 from ..core import Tensor
@@ -29,6 +30,7 @@ class Settings:
     epochs: int
     decay_epochs: int | None  # apart from `epochs`, so that a short run is the start of a longer one
     seed: int = 0
+    threads: int = 1  # BLAS threads wait for each other, so one busy core stalls them all
 
 
 RECIPES = {
@@ -43,8 +45,8 @@ def _half_sse_of_labels(output: Tensor, labels: Any) -> Any:
     return F.half_sse_loss(output, np.eye(CLASSES, dtype=np.float32)[labels])
 
 
-def prepare(settings: Settings, train: Examples) -> Callable[..., History]:
-    """`fit`, given the recipe's model, loss, optimiser and schedule."""
+def fit_recipe(settings: Settings, train: Examples, **options: Any) -> History:
+    """`fit`, with the recipe's model, loss, optimiser and schedule."""
     manual_seed(settings.seed)
     examples, pixels = train[0].shape
     sizes = [pixels, *settings.hidden, CLASSES]
@@ -56,9 +58,9 @@ def prepare(settings: Settings, train: Examples) -> Callable[..., History]:
     else:
         model = nn.MLP(sizes, activation="relu", init=settings.init)
         loss_fn, optimizer = F.cross_entropy, optim.Adam(model.parameters(), settings.lr)
-    schedule = None
     if settings.decay_epochs:
         steps = settings.decay_epochs * math.ceil(examples / settings.batch_size)
-        schedule = optim.cosine_decay(settings.lr, steps)
+        options["schedule"] = optim.cosine_decay(settings.lr, steps)
     epochs, size = settings.epochs, settings.batch_size
-    return partial(fit, model, loss_fn, optimizer, train, epochs=epochs, batch_size=size, schedule=schedule)
+    with threadpool_limits(min(settings.threads, os.cpu_count() or 1)):
+        return fit(model, loss_fn, optimizer, train, epochs=epochs, batch_size=size, **options)

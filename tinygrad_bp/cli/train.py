@@ -10,9 +10,10 @@ from typing import Any
 from .. import datasets
 from ..training import Examples, History
 from .checkpoints import Checkpoint, check_destination
-from .recipes import RECIPES, Settings, prepare
+from .recipes import RECIPES, Settings, fit_recipe
 
 BUILT_IN = {"digits": datasets.digits, "mnist": datasets.mnist}
+FREE = ("epochs", "threads")  # to change on resuming
 
 
 def train(
@@ -37,12 +38,7 @@ def train(
 
     print(f"training on {data} ({len(train_set[0]):,} images): {_as_options(asdict(settings))}")
     if earlier:
-        print(f"resuming after epoch {_epochs_done(earlier)}")
-        if settings.decay_epochs != earlier.settings.decay_epochs:
-            print(
-                f"the learning rate's decay now spans {settings.epochs} epochs and not "
-                f"{earlier.settings.decay_epochs}, so the result differs from an unbroken run's"
-            )
+        _announce_resuming(earlier, settings)
     latest = resume
 
     def store(history: History) -> None:
@@ -55,9 +51,11 @@ def train(
         store(history)
         print(f"epoch {len(history.loss)}/{settings.epochs}: {history.summary()}")
 
-    fit, state = prepare(settings, train_set), earlier.state if earlier else None
+    state, progress = earlier.state if earlier else None, sys.stderr.isatty()
     try:
-        history = fit(validation=test_set, on_epoch=after_epoch, resume=state, progress=sys.stderr.isatty())
+        history = fit_recipe(
+            settings, train_set, validation=test_set, on_epoch=after_epoch, resume=state, progress=progress
+        )
     except KeyboardInterrupt:
         if latest is None:
             raise
@@ -81,16 +79,27 @@ def _settings(base: Settings, overrides: dict[str, Any]) -> Settings:
 
 
 def _check_continues(earlier: Checkpoint, overrides: dict[str, Any]) -> None:
-    """Options may repeat the checkpoint's settings, and only `--epochs` may differ."""
+    """Options may repeat the checkpoint's settings, and only `--epochs` and `--threads` may differ."""
     saved = asdict(earlier.settings)
-    conflicts = {key: value for key, value in overrides.items() if key != "epochs" and value != saved[key]}
+    conflicts = {key: value for key, value in overrides.items() if key not in FREE and value != saved[key]}
     if conflicts:
         raise ValueError(
-            f"cannot resume with {_as_options(conflicts)}: only --epochs can change, "
+            f"cannot resume with {_as_options(conflicts)}: only --epochs and --threads can change, "
             f"and the checkpoint was trained with {_as_options(saved)}"
         )
     if overrides.get("epochs", saved["epochs"]) < _epochs_done(earlier):
         raise ValueError(f"--epochs counts from the start, and {_epochs_done(earlier)} are already done")
+
+
+def _announce_resuming(earlier: Checkpoint, settings: Settings) -> None:
+    print(f"resuming after epoch {_epochs_done(earlier)}")
+    if settings.decay_epochs != earlier.settings.decay_epochs:
+        print(
+            f"the learning rate's decay now spans {settings.epochs} epochs and not "
+            f"{earlier.settings.decay_epochs}, so the result differs from an unbroken run's"
+        )
+    if settings.threads != earlier.settings.threads:
+        print("another number of threads may round differently from an unbroken run")
 
 
 def _epochs_done(checkpoint: Checkpoint) -> int:
