@@ -54,6 +54,10 @@ def torch_gradcheck(f, *arrays, order=1, seed=0):
             raise WrongGradient
 
 
+def brief_search(f, *arrays, **options):
+    check_gradients(f, *arrays, max_examples=20, **options)
+
+
 def outcome(checker, f, arrays, **options):
     try:
         checker(f, *arrays, **options)
@@ -114,7 +118,7 @@ def main():
         "planted": lambda: table("Planted wrong rules", planted, everyone, seeds),
         "correct": lambda: table("Correct code at awkward points", awkward, everyone, seeds),
         "ops": lambda: table("Built-in ops", ops, everyone[1:], seeds),
-        "search": lambda: table("Built-in ops, varied", ops, everyone[:1], seeds[:1]),
+        "search": lambda: table("Built-in ops, varied", ops, [brief_search], seeds[:1]),
         "time": timings,
     }
     for part in options.parts:

@@ -96,6 +96,8 @@ def test_a_cut_graph_and_a_rule_that_raises_are_failures():
     assert "cut the graph" in message(lambda x: x * x.detach(), 2.0)
     misshapen = tb.op(np.sum, lambda g, out, x: np.ones(5), name="total")
     assert "op `total`, order 1" in message(misshapen, np.ones(3))
+    arrays_only = tb.op(np.exp, lambda g, out, x: g * np.asarray(out), name="e")
+    assert "op `e`, order 2" in message(arrays_only, 1.0, order=2)
 
 
 def test_higher_orders():
@@ -114,6 +116,7 @@ def test_nested_arguments_constants_and_several_outputs():
     params = {"w": [tb.Tensor([1.0, 2.0], requires_grad=True)], "b": np.float32(3)}
     assert gradcheck(f, params, [1, 1, 0], 0, "sum", tb.Tensor(2.0)) == Report(3, 0)
     assert params["w"][0].grad is None
+    assert gradcheck(lambda rows: rows[0] * rows[1], [[1, 2.0], [3.0]]) == Report(3, 0)
 
 
 def test_the_reproduction_fails_in_the_same_way():

@@ -52,11 +52,11 @@ def random_upstream(problem: Problem, rng: np.random.Generator) -> list[Array]:
 
 
 def compare(problem: Problem, upstream: Sequence[Array], rng: np.random.Generator) -> Comparison:
-    outputs, graph = problem.outputs(problem.point), problem.graph()
+    outputs = problem.outputs(problem.point)
     upstream = [np.where(np.isfinite(out), weights, 0) for out, weights in zip(outputs, upstream)]
     has_holes = not all(np.isfinite(value).all() for value in [*problem.point, *outputs])
     try:
-        found = Comparison(problem, upstream, problem.backward(upstream))
+        graph, found = problem.graph(), Comparison(problem, upstream, problem.backward(upstream))
     except Exception as error:
         if problem.gradient:  # the user's own function, whose traceback says it best
             raise
@@ -94,19 +94,23 @@ def _probes(slopes: Slopes, index: int, grad: Array, rng: np.random.Generator) -
         entry = tuple(map(int, np.unravel_index(entries[0], grad.shape))) if len(entries) == 1 else None
         return Probe(entry, claim, *slopes.judge(index, direction, claim, scale))
 
-    chosen = everything = np.arange(grad.size)
-    if grad.size > EVERY_ENTRY:
-        sizes = np.abs(grad)  # `argmax` finds a NaN first, and `argmin` an entry that was forgotten
-        chosen = np.unique([sizes.argmax(), sizes.argmin(), *rng.choice(grad.size, SAMPLE)])
-        for _ in range(DIRECTIONS):
-            weights = rng.uniform(0.5, 1, grad.size) * rng.choice([-1, 1], grad.size)
-            yield (along := probe(everything, weights))
-            if along.verdict == "wrong":
-                suspects = everything
-                while len(suspects) > 1:  # bisect, to name an entry
-                    first, second = np.array_split(suspects, 2)
-                    suspects = first if probe(first, weights[first]).verdict == "wrong" else second
-                chosen = np.union1d(chosen, suspects)
-                break
-    for entry in chosen:
-        yield probe(np.array([entry]))
+    if grad.size <= EVERY_ENTRY:
+        yield from (probe([entry]) for entry in range(grad.size))
+        return
+    sizes, faults = np.abs(grad), 0  # `argmax` finds a NaN first, and `argmin` an entry that was forgotten
+    for entry in dict.fromkeys([sizes.argmax(), sizes.argmin(), *rng.choice(grad.size, SAMPLE)]):
+        yield (single := probe([entry]))
+        if (faults := faults + (single.verdict == "wrong")) == 3:  # enough for a hint
+            return
+    for _ in range(0 if faults else DIRECTIONS):
+        suspects, weights = (
+            np.arange(grad.size),
+            rng.uniform(0.5, 1, grad.size) * rng.choice([-1, 1], grad.size),
+        )
+        yield (along := probe(suspects, weights))
+        if along.verdict == "wrong":
+            while len(suspects) > 1:  # bisect, to name an entry
+                first, second = np.array_split(suspects, 2)
+                suspects = first if probe(first, weights[first]).verdict == "wrong" else second
+            yield probe(suspects)
+            return

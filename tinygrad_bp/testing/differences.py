@@ -51,7 +51,7 @@ class Slopes:
         moved = [x + step * direction[i] if i in direction else x for i, x in enumerate(self.point)]
         try:
             return self.outputs_at(moved)[self.used] - self.centre
-        except (ArithmeticError, AssertionError, IndexError, ValueError):  # a step left the domain
+        except Exception:  # the function ran at the point itself, so this step left its domain
             return np.full(self.centre.shape, np.nan)
 
     def estimate(self, direction: dict[int, Array], step: float, position: float = 0) -> Estimate:

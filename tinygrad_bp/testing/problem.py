@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -195,7 +195,8 @@ def _with_arrays(tree: Any) -> Any:
     if isinstance(tree, list):
         kinds = {type(leaf) for leaf in leaves(tree)}
         if float in kinds and kinds <= {int, float} and not any(isinstance(item, dict) for item in tree):
-            return np.array(tree)
+            with suppress(ValueError):  # rows of different lengths stay a list
+                return np.array(tree)
         return [_with_arrays(item) for item in tree]
     if isinstance(tree, dict):
         return {key: _with_arrays(item) for key, item in tree.items()}
