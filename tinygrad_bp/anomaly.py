@@ -1,7 +1,7 @@
 """`detect_anomaly`: stop at the op that makes the first NaN or infinity."""
 
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -27,20 +27,35 @@ def detect_anomaly() -> Iterator[None]:
         yield
 
 
+class _InsideRule:
+    """In a nested derivative a rule records ops of its own. They answer to the line of the rule's op."""
+
+    def __init__(self, origin: str) -> None:
+        self.origin = origin
+
+    def check_forward(self, op: Op, args: Sequence[Array], out: Array, node: Node) -> None:
+        _origins[node] = self.origin
+
+    def watching(self, step: Step) -> Step:
+        return step
+
+
 class _Watcher:
     def check_forward(self, op: Op, args: Sequence[Array], out: Array, node: Node) -> None:
         _origins[node] = _users_line()
-        if made := _made(out, args):
+        if made := _made(out, args, op.elementwise):
             raise FloatingPointError(f"op `{op.name}` made {made} in the forward pass\n{_origins[node]}")
 
     def watching(self, step: Step) -> Step:
         def watched(node: Node, g: Array, wanted: Order) -> Sequence[Array]:
             assert node.op is not None
-            with using(watcher=None):  # blame the op, not the pieces of its rule
+            if node.op.nests:  # the ops inside it are watched
+                return step(node, g, wanted)
+            origin = _origins.get(node, "  which ran outside detect_anomaly()")
+            with using(watcher=_InsideRule(origin)):
                 shares = step(node, g, wanted)
             for position, share in enumerate(shares):
-                if made := _made(share, [g]):
-                    origin = _origins.get(node, "  which ran outside detect_anomaly()")
+                if node.parents[position] in wanted and (made := _made(share, [g], False)):
                     raise FloatingPointError(
                         f"op `{node.op.name}` made {made} in the gradient of argument {position}\n{origin}"
                     )
@@ -49,19 +64,21 @@ class _Watcher:
         return watched
 
 
-def _made(result: Array, sources: Sequence[Array]) -> str | None:
-    """What `result` holds that none of its sources did."""
+def _made(result: Array, sources: Sequence[Array], elementwise: bool) -> str | None:
+    """What `result` holds that none of its sources did: in the same place, if the op is elementwise."""
 
     def values(item: Array) -> Array:
         item = item._value if isinstance(item, Tensor) else item
         return 0 if item is None or isinstance(item, Patch | Forgotten) else item
 
-    result, sources = values(result), [values(source) for source in sources]
-    if np.isnan(result).any() and not any(np.isnan(source).any() for source in sources):
+    def is_new(found: Array, explains: Callable[[Array], Array]) -> bool:
+        for source in map(values, sources) if found.any() else ():
+            found = found & ~(explains(source) if elementwise else explains(source).any())
+        return bool(found.any())
+
+    if is_new(np.isnan(values(result)), np.isnan):
         return "NaN"
-    if np.isinf(result).any() and all(np.isfinite(source).all() for source in sources):
-        return "an infinity"
-    return None
+    return "an infinity" if is_new(np.isinf(values(result)), lambda source: ~np.isfinite(source)) else None
 
 
 def _users_line() -> str:

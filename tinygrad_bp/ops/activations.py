@@ -1,12 +1,12 @@
-"""Activations that NumPy lacks. They are stable at any size and keep their accuracy in the tails."""
+"""Activations, and sums in log space. They are stable at any size and keep their accuracy in the tails."""
 
 from typing import Any
 
 import numpy as np
 
 from ..core import Array, op
-from ..core.dispatch import METHODS, Function
-from .elementwise import gate
+from ..core.dispatch import DIFFERENTIABLE, METHODS, Function
+from .elementwise import LN2, gate
 from .reductions import restore_axes
 from .registry import floating
 
@@ -40,6 +40,21 @@ def relu(x: Any) -> Any:
 
 
 METHODS.update(sigmoid=sigmoid, relu=relu)
+
+
+def _lead(a: Array, b: Array) -> Array:
+    """a − b, but 0 where both are the same infinity."""
+    return gate(a - b, np.isfinite(a) | (a != b))
+
+
+DIFFERENTIABLE[np.logaddexp] = op(
+    np.logaddexp, lambda g, out, a, b: g * sigmoid(_lead(a, b)), lambda g, out, a, b: g * sigmoid(_lead(b, a))
+)
+DIFFERENTIABLE[np.logaddexp2] = op(
+    np.logaddexp2,
+    lambda g, out, a, b: g * sigmoid(LN2 * _lead(a, b)),
+    lambda g, out, a, b: g * sigmoid(LN2 * _lead(b, a)),
+)
 
 
 def probabilities(x: Array, axis: Any) -> Array:

@@ -23,14 +23,7 @@ def _operand_rule(g: Array, operands: tuple[Array, ...], i: int, subscripts: str
     inputs, output = subscripts.split("->")
     terms, own = inputs.split(","), operands[i]
     others = [(output, g), *((term, x) for j, (term, x) in enumerate(zip(terms, operands)) if j != i)]
-    spare = (letter for letter in ascii_letters if letter not in subscripts)
-    target = ""
-    for label, n in zip(terms[i], own.shape):
-        if label in target:  # a repeated label reads a diagonal, so the gradient lies on it
-            twin = next(spare)
-            others.append((label + twin, np.eye(n, dtype=own.dtype)))
-            label = twin
-        target += label
+    target = terms[i]
     known = "".join(label for label in target if any(label in term for term, _ in others))
     share = _einsum_op(*(x for _, x in others), subscripts=f"{','.join(t for t, _ in others)}->{known}")
     if known == target:
@@ -47,7 +40,6 @@ _einsum_op: Function = op(
         _operand_rule(g, operands, i, subscripts) if need else None for i, need in enumerate(needs)
     ],
     name="einsum",
-    discards=True,
 )
 
 
@@ -73,6 +65,16 @@ def _explicit(subscripts: str, operands: list[Array]) -> str:
     return f"{','.join(terms)}->{output.replace('...', batch)}"
 
 
+def _without_repeats(term: str, x: Array) -> tuple[str, Array]:
+    """A repeated label reads a diagonal. Taking that first leaves the rule nothing to do about it."""
+    for i, label in enumerate(term):
+        if (j := term.find(label, i + 1)) > 0:
+            if x.shape[i] != x.shape[j]:
+                raise ValueError(f"np.einsum: the label {label!r} stands for two lengths in {x.shape}")
+            return _without_repeats(term.replace(label, "", 2) + label, np.diagonal(x, 0, i, j))
+    return term, x
+
+
 def _from_sublist(labels: Any) -> str:
     return "".join("..." if label is ... else (ascii_uppercase + ascii_lowercase)[label] for label in labels)
 
@@ -85,4 +87,6 @@ def einsum(*args: Any, dtype: Any = None, optimize: Any = False) -> Array:
         subscripts, operands = ",".join(map(_from_sublist, args[1::2])), args[: len(args) // 2 * 2 : 2]
         subscripts += f"->{_from_sublist(args[-1])}" if len(args) % 2 else ""
     arrays = [cast(operand(x), dtype) for x in operands]
-    return _einsum_op(*arrays, subscripts=_explicit(subscripts, arrays))
+    inputs, output = _explicit(subscripts, arrays).split("->")
+    terms, diagonals = zip(*map(_without_repeats, inputs.split(","), arrays))
+    return _einsum_op(*diagonals, subscripts=f"{','.join(terms)}->{output}")

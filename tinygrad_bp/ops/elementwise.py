@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import Array, op
 from ..core.dispatch import DIFFERENTIABLE, Function
-from .registry import Unsupported, floating, implements, operand
+from .registry import Unsupported, implements, operand
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -92,11 +92,6 @@ times_exp: Function = op(
 )
 
 
-def _weight(a: Array, b: Array, scale: float) -> Array:
-    """exp(a) / (exp(a) + exp(b)), which is ½ if both are the same infinity."""
-    return np.exp(-np.logaddexp(0, np.where(np.isinf(a) & (a == b), 0, b - a) * scale))
-
-
 _ufunc(np.exp, lambda g, out, x: times_exp(g, out))
 _ufunc(np.exp2, lambda g, out, x: times_exp(g * LN2, out))
 _ufunc(np.expm1, lambda g, out, x: times_exp(g, np.exp(x)))
@@ -104,10 +99,6 @@ _ufunc(np.log, lambda g, out, x: g / x)
 _ufunc(np.log2, lambda g, out, x: g / (x * LN2))
 _ufunc(np.log10, lambda g, out, x: g / (x * LN10))
 _ufunc(np.log1p, lambda g, out, x: g / (1 + x))
-_ufunc(np.logaddexp, lambda g, out, a, b: g * _weight(a, b, 1), lambda g, out, a, b: g * _weight(b, a, 1))
-_ufunc(
-    np.logaddexp2, lambda g, out, a, b: g * _weight(a, b, LN2), lambda g, out, a, b: g * _weight(b, a, LN2)
-)
 
 # Trigonometric and hyperbolic functions
 
@@ -133,24 +124,39 @@ for _to_radians, _to_degrees in ((np.deg2rad, np.rad2deg), (np.radians, np.degre
     _ufunc(_to_degrees, lambda g, out, x: np.degrees(g))
 
 
-@implements(np.sinc)
-def sinc(x: Array) -> Array:
-    # Near 0 the derivatives of sin(y)/y cancel to nothing, so the Taylor series takes over.
-    y = math.pi * floating(x)
+def _sinc_rule(g: Array, out: Array, x: Array) -> Array:
+    # Near 0 the quotient cancels to nothing, so its Taylor series takes over.
+    y = math.pi * x
     near = np.abs(y) < 0.3
-    small, large = np.where(near, y, 0), np.where(near, 1, y)
+    small = gate(y, near)
     square, series = small * small, 1
-    for n in range(14, 0, -2):
-        series = 1 - square * series / (n * (n + 1))
-    return np.where(near, series, np.sin(large) / large)
+    for n in range(12, 0, -2):
+        series = 1 - square * series / (n * (n + 3))
+    return g * (gate(np.cos(y) - out, ~near) / (x + near) - math.pi / 3 * small * series)
 
+
+DIFFERENTIABLE[np.sinc] = op(np.sinc, _sinc_rule, elementwise=True)
 
 # Choosing
 
 
+def _chosen_part(g: Array, won: Array, tied: Array) -> Array:
+    """All of g where an operand won, and half at a tie."""
+    return _gate(g, won) + _gate(g / 2, tied) if tied.any() else _gate(g, won)
+
+
+_chosen_part_op: Function = op(
+    _chosen_part,
+    lambda g, out, x, *masks: _chosen_part_op(g, *masks),
+    None,
+    None,
+    name="chosen_part",
+    discards=True,
+)
+
+
 def _share(g: Array, out: Array, own: Array, other: Array) -> Array:
-    """All of g where `own` was chosen, and half at a tie."""
-    return gate(g, other != out) + gate(g / 2, own == other)
+    return _chosen_part_op(g, other != out, np.equal(own, other))
 
 
 for _choice in (np.maximum, np.minimum, np.fmax, np.fmin):
@@ -184,7 +190,7 @@ def clip(
     if (a_min is not None or a_max is not None) and (min is not None or max is not None):
         raise ValueError("np.clip takes `a_min` and `a_max`, or `min` and `max`, but not both")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    a = np.positive(a) if low is None else np.maximum(a, low)
+    a = operand(a).copy() if low is None else np.maximum(operand(a), low)
     return a if high is None else np.minimum(a, high)
 
 
@@ -201,7 +207,7 @@ def real(val: Array) -> Array:
 
 
 _astype = op(lambda x, dtype: x.astype(dtype), lambda g, out, x, dtype: g, name="astype", elementwise=True)
-_copy = op(lambda x: np.array(x), lambda g, out, x: g, name="copy", elementwise=True)
+_copy = op(lambda x, order: x.copy(order), lambda g, out, x, order: g, name="copy", elementwise=True)
 
 
 @implements(np.astype)
@@ -210,5 +216,5 @@ def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
 
 
 @implements(np.copy)
-def copy(a: Array, order: Any = "K", subok: Unsupported = False) -> Array:
-    return _copy(a)  # no supported function can tell one memory order from another
+def copy(a: Array, order: str = "C", subok: Unsupported = False) -> Array:
+    return _copy(a, order=order)  # the order decides whether a later reshape is a view

@@ -1,5 +1,6 @@
 """Indexing, item assignment, and the functions that select entries."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +8,11 @@ import numpy as np
 
 from ..core import Array, Tensor, op
 from ..core.backward import Patch, sum_to
-from ..core.dispatch import METHODS, Function
+from ..core.dispatch import DIFFERENTIABLE, METHODS, Function
 from ..core.graph import SMALL, Forgotten
 from ..core.modes import current_modes
-from .elementwise import gate
-from .registry import Unsupported, along, axes_of, implements, operand
+from .elementwise import gate, nonzero_or_one
+from .registry import Unsupported, along, axes_of, cast, implements, operand
 
 
 def _never_repeats(index: Any) -> bool:
@@ -26,17 +27,24 @@ def _never_repeats(index: Any) -> bool:
     )
 
 
+def _flat_positions(index: Any, shape: tuple[int, ...]) -> Array:
+    """Where the entries that `index` picks lie in the flattened array."""
+    if isinstance(index, np.ndarray):  # whole rows, as in an embedding
+        width = math.prod(shape[1:])
+        return index.astype(np.intp)[..., None] * width + np.arange(width)
+    return np.arange(math.prod(shape)).reshape(shape)[index]
+
+
 def _scatter_add(*parts: Array, indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
     """Zeros, with each part added at its index."""
     total = np.zeros(shape, parts[0].dtype)
     for index, part in zip(indices, parts):
         if _never_repeats(index):
             total[index] += part
-        elif part.size * 16 < total.size:
+        elif part.size < 128 or (part.size * 16 < total.size and not isinstance(index, np.ndarray)):
             np.add.at(total, index, part)
         else:  # add.at is many times as fast on one axis
-            positions = np.arange(total.size).reshape(shape)[index]
-            np.add.at(total.reshape(-1), positions.ravel(), part.ravel())
+            np.add.at(total.reshape(-1), _flat_positions(index, shape).ravel(), part.ravel())
     return total
 
 
@@ -65,6 +73,11 @@ def _assigned(x: Array, value: Array, index: Any) -> Array:
     x = np.array(x)
     x[index] = value
     return x
+
+
+def embedded(x: Array, index: Any, shape: tuple[int, ...]) -> Array:
+    """Zeros of this shape, with x at `index`."""
+    return _scatter_add_op(x, indices=[index], shape=shape)
 
 
 def _last_writes(g: Array, index: Any) -> Array:
@@ -161,6 +174,27 @@ def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
     return take(arr, np.delete(np.arange(arr.size if axis is None else arr.shape[axis]), obj), axis)
 
 
+@implements(np.select)
+def select(condlist: Sequence[Array], choicelist: Sequence[Array], default: Any = 0) -> Array:
+    dtype = np.result_type(*(x if np.isscalar(x) else operand(x) for x in (*choicelist, default)))
+    result = cast(default, dtype)
+    for condition, choice in reversed([*zip(condlist, choicelist, strict=True)]):
+        result = np.where(condition, choice, result)
+    return result
+
+
+@implements(np.interp)
+def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None) -> Array:
+    x, xp, fp = (cast(array, np.float64) for array in (x, xp, fp))
+    if xp.ndim != 1 or xp.shape != fp.shape or len(xp) < 2:
+        raise ValueError(f"np.interp on a tensor needs two or more points, not {xp.shape} and {fp.shape}")
+    i = np.clip(np.searchsorted(xp, x, side="right"), 1, len(xp) - 1)
+    x0, x1, f0, f1 = (np.take(points, j) for points in (xp, fp) for j in (i - 1, i))
+    inside = f0 + (f1 - f0) * ((x - x0) / nonzero_or_one(x1 - x0))
+    ends = [fp[0] if left is None else left, fp[-1] if right is None else right, f1]
+    return select([x < xp[0], x > xp[-1], (x == x1) & (x0 == x1)], ends, inside)
+
+
 @implements(np.diagonal)
 def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     a = np.moveaxis(a, axes_of((axis1, axis2), a.ndim), (-2, -1))
@@ -169,6 +203,9 @@ def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
     result = a[..., row + steps, column + steps]
     result._base = a  # NumPy returns a view
     return result
+
+
+DIFFERENTIABLE[np.linalg.diagonal] = lambda x, *, offset=0: diagonal(x, offset, -2, -1)
 
 
 @implements(np.diag)
@@ -181,7 +218,7 @@ def diag(v: Array, k: int = 0) -> Array:
 @implements(np.diagflat)
 def diagflat(v: Array, k: int = 0) -> Array:
     steps, n = np.arange(v.size), v.size + abs(k)
-    return _scatter_add_op(v.ravel(), indices=[(steps + max(-k, 0), steps + max(k, 0))], shape=(n, n))
+    return embedded(v.ravel(), (steps + max(-k, 0), steps + max(k, 0)), (n, n))
 
 
 def _lower_triangle(m: Array, k: int) -> Array:

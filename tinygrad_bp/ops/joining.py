@@ -8,7 +8,8 @@ import numpy as np
 
 from ..core import Array, op
 from ..core.dispatch import DIFFERENTIABLE, Function
-from .registry import Unsupported, along, cast, implements, operand
+from .indexing import embedded
+from .registry import Unsupported, along, cast, floating, implements, operand
 
 
 def _concatenate_rule(needs: list[bool], g: Array, out: Array, *parts: Array, axis: int) -> list[Array]:
@@ -112,18 +113,27 @@ def repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     return _repeated(a, [1] * a.ndim, inner)
 
 
-_roll: Function = op(np.roll, lambda g, out, x, shift, axis: np.roll(g, np.negative(shift), axis))
+_roll: Function = op(np.roll, lambda g, out, x, shift, axis: np.roll(g, np.negative(shift, dtype=int), axis))
 DIFFERENTIABLE[np.roll] = lambda a, shift, axis=None: _roll(a, shift=shift, axis=axis)
 
 
 @implements(np.pad)
-def pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
+def pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = None) -> Array:
+    if constant_values is not None and mode != "constant":
+        raise ValueError(f"np.pad: the mode {mode!r} takes no `constant_values`")
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise TypeError(f"np.pad on a tensor does not support the mode {mode!r}")
     if isinstance(pad_width, dict):
         raise TypeError("np.pad on a tensor does not support a dict as `pad_width`")
     widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
-    fills = np.broadcast_to(cast(constant_values, array.dtype), (array.ndim, 2))
+    if np.min(widths, initial=0) < 0:
+        raise ValueError(f"np.pad: `pad_width` must not be negative, but is {pad_width}")
+    if mode == "constant" and constant_values is None:
+        inside = tuple(slice(before, before + n) for (before, _), n in zip(widths, array.shape))
+        return embedded(array, inside, tuple(n + sum(width) for width, n in zip(widths, array.shape)))
+    fills = np.broadcast_to(
+        cast(0 if constant_values is None else constant_values, array.dtype), (array.ndim, 2)
+    )
     padded = array
     for axis, width in enumerate(widths):
         if not any(width):
@@ -140,6 +150,14 @@ def pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values
             after = np.take(padded, source[len(source) - width[1] :], axis)
         padded = concatenate([before, padded, after], axis)
     return array.copy() if padded is array else padded
+
+
+@implements(np.linspace)
+def linspace(start: Array, stop: Array, num: int = 50, endpoint: bool = True, *, axis: int = 0) -> Array:
+    start, stop = (end if type(end) in (int, float) else floating(end) for end in (start, stop))
+    span = stop - start
+    t = np.linspace(0, 1, num, endpoint, dtype=span.dtype).reshape(num, *[1] * span.ndim)
+    return np.moveaxis(np.where(t == 1, stop, start + t * span), 0, axis)
 
 
 @implements(np.meshgrid)

@@ -28,8 +28,12 @@ def _solve_rule(needs: list[bool], g: Array, x: Array, a: Array, b: Array) -> li
     return [-share @ x.mT if needs[0] else None, share]
 
 
+def _inverse_rule(g: Array, out: Array, a: Array) -> Array:
+    return -out.mT @ g @ out.mT
+
+
 _solve = op(np.linalg.solve, joint_rule=_solve_rule)
-DIFFERENTIABLE[np.linalg.inv] = op(np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
+DIFFERENTIABLE[np.linalg.inv] = op(np.linalg.inv, _inverse_rule)
 
 
 @implements(np.linalg.solve)
@@ -63,10 +67,19 @@ def _cofactors(a: Array) -> Array:
     return np.linalg.det(u @ vh)[..., None, None] * (u * others[..., None, :]) @ vh
 
 
+def _accurate_inverse(a: Array) -> Array:
+    if a.size and np.isfinite(a).all() and np.any(np.linalg.cond(a) * np.finfo(a.dtype).eps > 1e-3):
+        raise np.linalg.LinAlgError("above 16×16, det's second derivative needs a well-conditioned matrix")
+    return np.linalg.inv(a)
+
+
+_accurate_inverse_op = op(_accurate_inverse, _inverse_rule, name="inv")
+
+
 def _cofactors_rule(g: Array, c: Array, a: Array) -> Array:
     n = a.shape[-1]
     if n > 16 or n == 0:  # minors would need n⁴ numbers; this form needs an inverse
-        inverse = np.linalg.inv(a).mT
+        inverse = _accurate_inverse_op(a).mT
         return (g * c).sum(axis=(-2, -1), keepdims=True) * inverse - c @ g.mT @ inverse
     # Each cofactor is the determinant of a minor, whose gradient is the minor's cofactors.
     drop = np.stack([np.delete(_eye_like(a), i, axis=0) for i in range(n)])
@@ -79,7 +92,6 @@ def _cofactors_rule(g: Array, c: Array, a: Array) -> Array:
 _cofactors_op: Function = op(_cofactors, _cofactors_rule, name="cofactors")
 DIFFERENTIABLE[np.linalg.det] = op(np.linalg.det, lambda g, out, a: g[..., None, None] * _cofactors_op(a))
 
-# An op has one output, so a decomposition packs its parts into one array.
 _slogdet = op(
     lambda a: np.stack(tuple(np.linalg.slogdet(a))),
     lambda g, out, a: g[1][..., None, None] * np.linalg.inv(a).mT,
@@ -114,9 +126,16 @@ def cholesky(a: Array, *, upper: bool = False) -> Array:
     return _cholesky(a.mT).mT if upper else _cholesky(a)
 
 
-def _ratio(a: Array, b: Array) -> Array:
-    """a / b, but 0 for 0 / 0: equal eigenvalues do no harm unless their vectors are used."""
-    return a / (b + ((a == 0) & (b == 0)))
+def _over_gaps(numerator: Array, w: Array) -> Array:
+    """numerator[i, j] / (w[j] − w[i]) off the diagonal. A tie gives NaN: its vectors have no derivative."""
+    eye, gaps = _eye_like(w), w[..., None, :] - w[..., None]
+    rounding = 8 * np.finfo(w.dtype).eps * np.abs(w).max(axis=-1)[..., None, None] if w.size else 0
+    lost = (np.abs(gaps) < rounding) & (numerator != 0)  # the quotient would be noise
+    return gate(numerator, eye == 0) / (gate(gaps, ~lost) + eye)
+
+
+# An op has one output, so the decomposition is packed into a constant, from which one op picks the values
+# and another the vectors. That way equal values do no harm unless the vectors are used.
 
 
 def _eigh(a: Array) -> Array:
@@ -124,21 +143,29 @@ def _eigh(a: Array) -> Array:
     return np.concatenate([values[..., None, :], vectors], axis=-2)
 
 
-def _eigh_rule(g: Array, out: Array, a: Array) -> Array:
-    w, v, eye = out[..., :1, :], out[..., 1:, :], _eye_like(a)
-    middle = _ratio((v.mT @ g[..., 1:, :]) * (1 - eye), w - w.mT) + g[..., :1, :] * eye
-    return _onto_lower_triangle(v @ middle @ v.mT)
+def _eigenvalues_rule(g: Array, w: Array, a: Array, packed: Array) -> Array:
+    v = _eigenvectors(a, packed)
+    return _onto_lower_triangle(v * g[..., None, :] @ v.mT)
 
 
-_eigh_op = op(_eigh, _eigh_rule, name="eigh")
+def _eigenvectors_rule(g: Array, v: Array, a: Array, packed: Array) -> Array:
+    return _onto_lower_triangle(v @ _over_gaps(v.mT @ g, _eigenvalues(a, packed)) @ v.mT)
+
+
+_eigh_op = op(_eigh, None, name="eigh")
+_eigenvalues: Function = op(lambda a, packed: packed[..., 0, :], _eigenvalues_rule, None, name="eigenvalues")
+_eigenvectors: Function = op(
+    lambda a, packed: packed[..., 1:, :], _eigenvectors_rule, None, name="eigenvectors"
+)
 
 
 @implements(np.linalg.eigh)
 def eigh(a: Array, UPLO: str = "L") -> EighResult:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError(f"`UPLO` must be 'L' or 'U', not {UPLO!r}")
-    packed = _eigh_op(a if UPLO.upper() == "L" else a.mT)
-    return EighResult(packed[..., 0, :].copy(), packed[..., 1:, :].copy())
+    a = a if UPLO.upper() == "L" else a.mT
+    packed = _eigh_op(a.detach())
+    return EighResult(_eigenvalues(a, packed), _eigenvectors(a, packed))
 
 
 DIFFERENTIABLE[np.linalg.eigvalsh] = lambda a, UPLO="L": eigh(a, UPLO).eigenvalues
@@ -146,31 +173,45 @@ DIFFERENTIABLE[np.linalg.eigvalsh] = lambda a, UPLO="L": eigh(a, UPLO).eigenvalu
 
 def _svd(a: Array) -> Array:
     u, s, vh = np.linalg.svd(a, full_matrices=False)
-    return np.concatenate([u, s[..., None, :], vh.mT], axis=-2)
+    return np.concatenate([s[..., None, :], u, vh.mT], axis=-2)
 
 
-def _svd_parts(packed: Array, a: Array) -> list[Array]:
-    return np.split(packed, [a.shape[-2], a.shape[-2] + 1], axis=-2)
+def _u_and_v(vectors: Array, a: Array) -> tuple[Array, Array]:
+    return vectors[..., : a.shape[-2], :], vectors[..., a.shape[-2] :, :]
 
 
-def _svd_rule(g: Array, out: Array, a: Array) -> Array:
-    (u, s, v), (gu, gs, gv) = _svd_parts(out, a), _svd_parts(g, a)
-    j, k = u.mT @ gu, v.mT @ gv
-    middle = _ratio((j - j.mT) * s + s.mT * (k - k.mT), (s - s.mT) * (s + s.mT)) + gs * _eye_like(s)
+def _singular_values_rule(g: Array, s: Array, a: Array, packed: Array) -> Array:
+    u, v = _u_and_v(_singular_vectors(a, packed), a)
+    return u * g[..., None, :] @ v.mT
+
+
+def _singular_vectors_rule(g: Array, out: Array, a: Array, packed: Array) -> Array:
+    (u, v), (gu, gv), values = _u_and_v(out, a), _u_and_v(g, a), _singular_values(a, packed)
+    j, k, s = u.mT @ gu, v.mT @ gv, values[..., None, :]
+    middle = _over_gaps((j - j.mT) * s + s.mT * (k - k.mT), values) / (s + s.mT + _eye_like(s))
     if a.shape[-2] < a.shape[-1]:
-        return u @ (middle @ v.mT + _ratio(gv - v @ k, s).mT)
-    return (u @ middle + (_ratio(gu - u @ j, s) if a.shape[-2] > a.shape[-1] else 0)) @ v.mT
+        return u @ (middle @ v.mT + ((gv - v @ k) / s).mT)
+    return (u @ middle + ((gu - u @ j) / s if a.shape[-2] > a.shape[-1] else 0)) @ v.mT
 
 
-_svd_op = op(_svd, _svd_rule, name="svd")
+_svd_op = op(_svd, None, name="svd")
+_singular_values: Function = op(
+    lambda a, packed: packed[..., 0, :], _singular_values_rule, None, name="singular_values"
+)
+_singular_vectors: Function = op(
+    lambda a, packed: packed[..., 1:, :], _singular_vectors_rule, None, name="singular_vectors"
+)
 
 
 @implements(np.linalg.svd)
 def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Any:
-    if compute_uv and full_matrices and a.shape[-1] != a.shape[-2]:
+    packed = _svd_op(a.detach())
+    if not compute_uv:
+        return _singular_values(a, packed)
+    if full_matrices and a.shape[-1] != a.shape[-2]:
         raise TypeError("np.linalg.svd on a tensor that is not square needs `full_matrices=False`")
-    u, s, v = _svd_parts(_svd_op(a), a)
-    return SVDResult(u.copy(), s[..., 0, :].copy(), v.mT.copy()) if compute_uv else s[..., 0, :]
+    u, v = _u_and_v(_singular_vectors(a, packed), a)
+    return SVDResult(u.copy(), _singular_values(a, packed), v.mT.copy())
 
 
 DIFFERENTIABLE[np.linalg.svdvals] = lambda x: svd(x, compute_uv=False)

@@ -51,7 +51,7 @@ def dot(a: Array, b: Array, out: Unsupported = None) -> Array:
     return a @ b if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
-@implements(np.tensordot)
+@implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     a, b = operand(a), operand(b)
     pair = (tuple(range(-axes, 0)), tuple(range(axes))) if isinstance(axes, int | np.integer) else axes
@@ -90,6 +90,13 @@ def outer(a: Array, b: Array, out: Unsupported = None) -> Array:
     return _outer(*(x if x.ndim == 1 else x.ravel() for x in (operand(a), operand(b))))
 
 
+@implements(np.linalg.outer)
+def outer_of_vectors(x1: Array, x2: Array) -> Array:
+    if np.ndim(x1) != 1 or np.ndim(x2) != 1:
+        raise ValueError(f"np.linalg.outer takes vectors, not the shapes {np.shape(x1)} and {np.shape(x2)}")
+    return _outer(x1, x2)
+
+
 @implements(np.kron)
 def kron(a: Array, b: Array) -> Array:
     a, b = operand(a), operand(b)
@@ -123,6 +130,8 @@ def polyval(p: Array, x: Array) -> Array:
 
 
 def _convolve_rule(g: Array, own: Array, other: Array) -> Array:
+    if len(g) == abs(len(own) - len(other)) + 1:  # "valid": padding g could make the work quadratic
+        return np.convolve(g, other[::-1], "full" if len(own) >= len(other) else "valid")
     missing = len(own) + len(other) - 1 - len(g)  # what the mode cut from the full result
     full = np.pad(g, (missing // 2, missing - missing // 2)) if missing else g
     return np.convolve(full, other[::-1], "valid")

@@ -9,7 +9,7 @@ from ..core import Array, op
 from ..core.dispatch import Function
 from .elementwise import gate, root
 from .registry import Unsupported, axes_of, cast, floating, implements, operand
-from .scans import product_before
+from .scans import product_of_others
 
 
 def restore_axes(reduced: Array, x: Array, axis: Any = None, keepdims: bool = False) -> Array:
@@ -27,6 +27,8 @@ def count(x: Array, axis: Any) -> int:
 def into_last_axis(x: Array, axis: Any) -> Array:
     """Move the axes of a reduction to the end, as one."""
     axes = axes_of(axis, x.ndim)
+    if axes == (x.ndim - 1,):
+        return x
     kept = [i for i in range(x.ndim) if i not in axes]
     return x.transpose([*kept, *axes]).reshape([*(x.shape[i] for i in kept), count(x, axis)])
 
@@ -58,12 +60,7 @@ def _extreme_rule(g: Array, out: Array, x: Array, **options: Any) -> Array:
 _sum, _mean = _reduction("sum", _sum_rule), _reduction("mean", _mean_rule)
 _max, _min = _reduction("max", _extreme_rule), _reduction("min", _extreme_rule)
 
-# Each factor gets the product of the others. Dividing the whole product by it would fail at a zero.
-_prod_last = op(
-    lambda x: x.prod(axis=-1),
-    lambda g, out, x: g[..., None] * product_before(x) * product_before(x[..., ::-1])[..., ::-1],
-    name="prod",
-)
+_prod_last = op(lambda x: x.prod(axis=-1), lambda g, out, x: g[..., None] * product_of_others(x), name="prod")
 
 
 @implements(np.sum)
@@ -77,7 +74,7 @@ def sum_(
 def mean(
     a: Array, axis: Any = None, dtype: Any = None, out: Unsupported = None, keepdims: bool = False
 ) -> Array:
-    return _mean(cast(a, dtype), axis, keepdims)
+    return _mean(a, axis, keepdims) if dtype is None else cast(_mean(cast(a, dtype), axis, keepdims), dtype)
 
 
 @implements(np.prod)
@@ -136,6 +133,8 @@ def average(
     a: Array, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Array:
     a = operand(a)
+    if weights is None and not returned:
+        return _mean(a, axis, keepdims)
     weights = np.ones(a.shape, a.dtype) if weights is None else operand(weights)
     if weights.shape != a.shape:
         axes = axes_of(axis, a.ndim)
@@ -143,7 +142,7 @@ def average(
             raise ValueError(f"np.average: weights of shape {weights.shape} fit neither {a.shape} nor `axis`")
         shape = [n if i in axes else 1 for i, n in enumerate(a.shape)]
         weights = np.broadcast_to(weights.transpose(np.argsort(axes).tolist()).reshape(shape), a.shape)
-    weighted = floating(a * weights)
+    weighted = floating(a) * weights
     total = _sum(cast(weights, weighted.dtype), axis, keepdims)
     result = _sum(weighted, axis, keepdims) / total
     return (result, total) if returned else result
@@ -179,6 +178,21 @@ def trace(
     a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Unsupported = None
 ) -> Array:
     return sum_(np.diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+@implements(np.linalg.trace)
+def trace_of_last_axes(x: Array, *, offset: int = 0, dtype: Any = None) -> Array:
+    return trace(x, offset, -2, -1, dtype)
+
+
+@implements(np.cov)
+def cov(m: Array, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Array:
+    parts = [cast(part, np.float64) for part in (m, y) if part is not None]
+    x = np.vstack([part if rowvar else part.T for part in parts])
+    if x.ndim > 2:
+        raise ValueError(f"np.cov takes vectors and matrices, not the shape {x.shape}")
+    x = x - x.mean(axis=1, keepdims=True)
+    return (x @ x.T / max(x.shape[1] - (not bias if ddof is None else ddof), 0)).squeeze()
 
 
 @implements(np.trapezoid)

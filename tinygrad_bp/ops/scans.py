@@ -15,17 +15,19 @@ def _shifted(x: Array, fill: int) -> Array:
     return np.concatenate([first, x[..., :-1]], axis=-1)
 
 
-def product_before(x: Array) -> Array:
-    """For each entry, the product of those before it on the last axis."""
-    return np.cumprod(_shifted(x, 1), axis=-1)
+def _is_safe_divisor(x: Array) -> bool:
+    """Whether every entry is far from both underflow and overflow."""
+    size, limit = np.abs(x), np.finfo(x.dtype).max ** 0.5
+    return bool(1 / limit < size.min(initial=1) and size.max(initial=1) < limit)
 
 
 def _recurrence(a: Array, b: Array) -> Array:
     """y[i] = b[i] + a[i] * y[i − 1] along the last axis."""
     scale = a.cumprod(axis=-1)
-    limit = np.finfo(scale.dtype).max ** 0.5
-    if a.size and 1 / limit < np.abs(scale).min() and np.abs(scale).max() < limit:
-        y = scale * np.cumsum(b / scale, axis=-1)
+    if _is_safe_divisor(scale):
+        y = b / scale
+        y.cumsum(axis=-1, out=y)
+        y *= scale
         if np.isfinite(y).all():
             return y
     # Zeros or extreme sizes rule out dividing, so double the reach in each of log₂ n rounds.
@@ -52,6 +54,36 @@ _cumprod_last = op(
     lambda x: x.cumprod(axis=-1),
     lambda g, out, x: _recurrence_backwards(x, g) * _shifted(out, 1),
     name="cumprod",
+)
+
+
+def _product_before(x: Array) -> Array:
+    return np.cumprod(_shifted(x, 1), axis=-1)
+
+
+def _product_of_others(x: Array) -> Array:
+    """For each entry, the product of the others on the last axis."""
+    try:
+        with np.errstate(all="raise"):  # a partial product may lose digits on the way
+            if _is_safe_divisor(total := x.prod(axis=-1, keepdims=True)):
+                return total / x
+    except FloatingPointError:
+        pass
+    return _product_before(x) * _product_before(x[..., ::-1])[..., ::-1]
+
+
+def _from_earlier_entries(g: Array, x: Array) -> Array:
+    """The part of that op's gradient which comes from the outputs before each entry."""
+    before = _shifted(_recurrence_op(x, g * _product_before(x)), 0)
+    return before * _product_before(x[..., ::-1])[..., ::-1]
+
+
+product_of_others = op(
+    _product_of_others,
+    lambda g, out, x: (
+        _from_earlier_entries(g, x) + _from_earlier_entries(g[..., ::-1], x[..., ::-1])[..., ::-1]
+    ),
+    name="product_of_others",
 )
 _cumsum = op(np.cumsum, lambda g, out, x, axis: np.flip(np.cumsum(np.flip(g, axis), axis), axis))
 

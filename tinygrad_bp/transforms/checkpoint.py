@@ -67,7 +67,9 @@ def _summary(out: Any, position: int, since: int, rerun: Callable[[], list[Any]]
     op = Op("checkpoint", np.positive, joint_rule=_rule, discards=may_discard(order), nests=True)
     node = Node(True, op, [*inputs], [*inputs.values()], {"backward": backward}, value)
     node.name = out.name
-    return wrap(value, node)
+    summary = wrap(value, node)
+    summary._base = next((base for base in out._bases() if base._node.serial < since), None)
+    return summary
 
 
 def _rule(needs: list[bool], g: Array, out: Array, *args: Array, backward: Any, used: Array = None) -> Any:
@@ -85,10 +87,9 @@ def _backward(
 ) -> list[Array]:
     since = next_serial()
     again = rerun()[position]
-    order = topological_order(again._node, since)
-    if not np.array_equal(again._read(), value, equal_nan=True) or set(inputs) != {
-        n for n in order if not order[n]
-    }:
+    order = topological_order(again._node, since) if isinstance(again, Tensor) else {}
+    same_inputs = set(inputs) == {node for node in order if not order[node]}
+    if not same_inputs or not np.array_equal(again._read(), value, equal_nan=True):
         raise RuntimeError(
             "checkpoint: the function gave another result when it ran again. It must not use randomness "
             "of its own, and what it reads must not change before the backward pass"

@@ -5,15 +5,16 @@ ndarrays, unless the result depends on a tensor that requires a gradient.
 """
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 
-from ..core import Array, op
+from ..core import Array, Tensor
 from ..core.arrays import as_array
-from ..core.graph import Node
-from ..ops.registry import operand
+from ..core.graph import Node, Op
+from ..core.modes import current_modes, using
+from ..core.tensor import wrap
 from ..trees import leaves, paired, tree_map, with_leaves
 from .scope import Scope
 
@@ -47,8 +48,13 @@ class _Call(Scope):
             raise TypeError("the function returned None, which has no derivative")
         self.output = tree_map(_numeric, output)
 
-    def gradient_tree(self, scalar: Any) -> Any:
-        return self.finish(with_leaves(self.inputs, self.gradient(scalar, self.nodes)))
+    def pull(self, outputs: Any, weights: Any, what: str, variables: list[Node]) -> list[Array]:
+        """Send `weights`, which are nested like `outputs`, back to the variables."""
+        return self.gradient(self.run(_seeded, outputs, weights, what, _is_recorded(weights)), variables)
+
+
+def _is_recorded(tree: Any) -> bool:
+    return current_modes().recording and any(getattr(leaf, "requires_grad", False) for leaf in leaves(tree))
 
 
 def _numeric(leaf: Any) -> Array:
@@ -56,21 +62,27 @@ def _numeric(leaf: Any) -> Array:
 
 
 @np.errstate(all="ignore")  # only its gradient is ever used
-def _dot(a: Array, b: Array) -> Array:
-    return np.vdot(a, b)
+def _seeded(tree: Any, weights: Any, what: str, recorded: bool) -> Any:
+    """A scalar whose gradient for each leaf of `tree` is its weight.
 
-
-_dot_op = op(_dot, lambda g, out, a, b: g * b, lambda g, out, a, b: g * a, name="vdot")
-
-
-def _weighted_sum(tree: Any, weights: Any, what: str) -> Any:
+    The weights are not in the graph: were one computed from `tree`, a gradient would flow through it too.
+    """
     total: Any = 0.0
-    for value, weight in paired(tree, weights):
-        if np.shape(weight) != value.shape:
-            raise ValueError(f"a {what} has the shape {np.shape(weight)}, but needs {value.shape}")
-        with np.errstate(all="ignore"):
-            total = total + _dot_op(value, operand(weight))
+    for out, weight in paired(tree, weights):
+        if np.shape(weight) != out.shape:
+            raise ValueError(f"a {what} has the shape {np.shape(weight)}, but needs {out.shape}")
+        if isinstance(out, Tensor) and out.requires_grad:
+            if isinstance(weight, Tensor) and not recorded:
+                weight = weight._read()
+            seed = Op("seed", np.positive, [partial(_times, _numeric(weight))], elementwise=True)
+            value = out._read()
+            with using(watcher=None):
+                total = total + wrap(value, Node(True, seed, [out._node], [value], {}, value)).sum()
     return total
+
+
+def _times(weight: Array, g: Array, out: Array, x: Array) -> Array:
+    return g * weight
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -87,9 +99,8 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
                 f"a gradient needs a scalar output, not the shape {tree_map(np.shape, call.output)}; "
                 "sum it, use tb.jacobian, or pass has_aux=True"
             )
-        return call.finish((call.output, call.aux) if has_aux else call.output), call.gradient_tree(
-            call.output
-        )
+        gradient = with_leaves(call.inputs, call.gradient(call.output, call.nodes))
+        return call.finish(((call.output, call.aux) if has_aux else call.output, gradient))
 
     return value_and_gradient
 
@@ -111,7 +122,9 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     call = _Call(f, primals, {}, range(len(primals)), has_aux)
 
     def pullback(cotangent: Any) -> Any:
-        return call.gradient_tree(call.run(_weighted_sum, call.output, cotangent, "cotangent"))
+        pulled = call.pull(call.output, cotangent, "cotangent", call.nodes)
+        # A cotangent is younger than the call, so `finish` cannot tell that it belongs to the caller.
+        return call.finish(with_leaves(call.inputs, pulled), keep_graph=_is_recorded(cotangent))
 
     # A copy, so that the caller's writes cannot reach the output that `pullback` starts from.
     output = call.finish(call.run(tree_map, np.copy, call.output))
@@ -125,9 +138,8 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
     call = _Call(f, primals, {}, range(len(primals)), has_aux=False)
     # The backward pass u ↦ uᵀJ is linear in u, so the gradient of uᵀJ·v with respect to u is Jv.
     u = tree_map(lambda out: call.variable(np.ones(out.shape, out.dtype)), call.output)
-    pulled = call.gradient(call.run(_weighted_sum, call.output, u, "cotangent"), call.nodes, nested=True)
-    scalar = call.run(_weighted_sum, with_leaves(call.inputs, pulled), tangents, "tangent")
-    pushed = call.gradient(scalar, [tensor._node for tensor in leaves(u)])
+    pulled = with_leaves(call.inputs, call.run(call.pull, call.output, u, "cotangent", call.nodes))
+    pushed = call.pull(pulled, tangents, "tangent", [tensor._node for tensor in leaves(u)])
     return call.finish(call.output), call.finish(with_leaves(call.output, pushed))
 
 
@@ -141,7 +153,7 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
         def blocks(out: Array) -> Any:
             rows = [call.gradient(entry, call.nodes) for entry in out.ravel()]
             shapes = [out.shape + node.args[0].shape for node in call.nodes]
-            stacked = [np.stack(column) for column in zip(*rows)] if rows else map(np.zeros, shapes)
+            stacked = map(np.stack, zip(*rows)) if rows else (np.zeros(0, out.dtype) for _ in shapes)
             return with_leaves(call.inputs, [block.reshape(shape) for block, shape in zip(stacked, shapes)])
 
         result = call.run(tree_map, blocks, call.output)

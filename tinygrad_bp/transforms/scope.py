@@ -45,27 +45,30 @@ class Scope:
         with using(recording=True, in_transform=True):
             return function(*args, **options)
 
-    def gradient(self, scalar: Any, variables: Sequence[Node], nested: bool = False) -> list[Array]:
+    def gradient(self, scalar: Any, variables: Sequence[Node]) -> list[Array]:
         """The gradients of a scalar: tensors if a derivative of them may follow, else arrays."""
         grads = {}
         if isinstance(scalar, Tensor) and scalar.requires_grad:
             value = scalar._read()
             order = topological_order(scalar._node, self.since)
-            nested = nested or self._reaches_caller(order)
+            nested = self._reaches_caller(order)
             if order := leading_to(set(variables), order):
                 seed = np.ones(value.shape, value.dtype)[()]
                 grads = self.run(gradients, order, seed, as_tensors if nested else recorded)
         return [grads[v] if v in grads else np.zeros(v.args[0].shape, v.args[0].dtype) for v in variables]
 
     def _reaches_caller(self, order: Order) -> bool:
-        return self.caller_records and any(not (goes_on or node.released) for node, goes_on in order.items())
+        records = self.caller_records and current_modes().recording
+        return records and any(not (goes_on or node.released) for node, goes_on in order.items())
 
-    def finish(self, tree: Any) -> Any:
+    def finish(self, tree: Any, keep_graph: bool = False) -> Any:
         """Turn results into arrays of the caller's own, unless a gradient can still flow from them."""
 
         def finish(leaf: Any) -> Any:
             if isinstance(leaf, Tensor):
-                if leaf.requires_grad and self._reaches_caller(topological_order(leaf._node, self.since)):
+                if leaf.requires_grad and (
+                    keep_graph or self._reaches_caller(topological_order(leaf._node, self.since))
+                ):
                     return leaf
                 leaf = leaf._read()
             return np.array(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf
