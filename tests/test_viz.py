@@ -305,3 +305,17 @@ def test_without_graphviz(tmp_path, monkeypatch):
         assert picture._repr_mimebundle_() == {"text/plain": str(raised.value)}
         assert raised.value._render_traceback_() == [str(raised.value)]
     assert old.read_text() == "kept"
+
+
+def test_a_layer_is_one_card_unless_unfolded():
+    nn = tb.nn
+    model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.MaxPool2d(2), nn.Linear(3, 1))
+    loss = model(tb.Tensor(np.arange(64.0).reshape(1, 1, 8, 8), name="images")).sum()
+    for _ in range(2):
+        dot = tb.draw(loss, model).dot
+        assert "conv2d(images, 0.weight, 0.bias)" in dot and "t3 @ 3.weight.T + 3.bias" in dot
+        assert "1.running_mean" in dot and "unfold" not in dot
+        assert "unfold" in tb.draw(loss, model, fold=False).dot
+        assert len(tb.draw_backward(loss, model).frames) == 5
+        if model[0].weight.grad is None:  # the second round draws the released graph
+            loss.backward()

@@ -36,7 +36,7 @@ class Node:
     """
 
     __slots__ = (
-        "args", "grad", "holder", "name", "op", "options", "parents", "released", "requires_grad",
+        "args", "call", "grad", "holder", "name", "op", "options", "parents", "released", "requires_grad",
         "serial", "value", "__weakref__",
     )  # fmt: skip
 
@@ -61,6 +61,7 @@ class Node:
         self.released = False
         self.name: str | None = None
         self.grad: Array = None  # from the latest pass, for drawing
+        self.call: Node | None = None  # the layer that this step ends, also for drawing
 
     def forget_large_arrays(self) -> None:
         if type(self.value) is np.ndarray and self.value.size > SMALL:
@@ -73,6 +74,8 @@ class Node:
     def release(self) -> None:
         self.released = True
         self.forget_large_arrays()
+        if self.call:
+            self.call.release()
         if self.options:
             self.options = {key: _forget(option) for key, option in self.options.items()}
 

@@ -52,7 +52,9 @@ class Sheet:
         self.root_kind = "loss" if root.size == 1 else "output"
         self.order = topological_order(root._node)
         self.uses = Counter(parent for node in self.order for parent in node.parents if parent)
-        self._dotted = {p: name for name, p in model.named_parameters()} if model is not None else {}
+        self._dotted = {p: name for name, p in reversed(model._stored().items())} if model is not None else {}
+        self._calls = {node: node.call for node in self.order if node.call and fold}
+        self._inside = {step for node in self._calls for step in self._steps_of(node)[1:]}
         self._folded = self._foldable() if fold else set()
         self._cards: dict[Any, Card] = {}
         self.edges: list[Edge] = []
@@ -62,7 +64,16 @@ class Sheet:
         self._name_the_unnamed()
         for card in self.cards:
             if card.steps:
-                card.formula = expression(card.steps[0], self._operand).text
+                card.formula = self._expression(card.steps[0]).text
+
+    def _steps_of(self, node: Node) -> list[Node]:
+        """`node`, and the other steps of the layer that it ends, if any."""
+        if node not in self._calls:
+            return [node]
+        return [step for step, inside in topological_order(node, self._calls[node].serial).items() if inside]
+
+    def _expression(self, node: Node) -> Term:
+        return expression(self._calls.get(node, node), self._operand)
 
     def _foldable(self) -> set[Node]:
         """Unnamed steps with one use, if the user named any step. A layer's input keeps its card."""
@@ -72,7 +83,8 @@ class Sheet:
         sizes: dict[Node, int] = {}
         for node in reversed(self.order):
             sizes[node] = 1
-            for parent in node.parents if node.op and node.op.name != "linear" else ():
+            is_layer = node in self._calls or node in self._inside or (node.op and node.op.name == "linear")
+            for parent in () if is_layer else node.parents:
                 is_free = parent and parent.op and not parent.name and self.uses[parent] == 1
                 if parent and is_free and sizes[node] + sizes[parent] <= MAX_FOLDED:
                     folded.add(parent)
@@ -84,7 +96,7 @@ class Sheet:
         for node in self.order:
             if len(self._cards) >= limit:
                 break
-            if node is root._node or (node.op and node not in self._folded):
+            if node is root._node or (node.op and node not in self._folded and node not in self._inside):
                 card = self._add(node, node, node.value if node.op else root._read())
                 for step, position in self._inputs(node, card) if node.op else ():
                     parent = step.parents[position]
@@ -99,7 +111,8 @@ class Sheet:
 
     def _inputs(self, step: Node, card: Card) -> Iterator[tuple[Node, int]]:
         """Add `step` and what folds into it to `card`, and yield where they read a tensor or an array."""
-        card.steps.append(step)
+        card.steps += self._steps_of(step)
+        step = self._calls.get(step, step)
         for position, (parent, arg) in enumerate(zip(step.parents, step.args)):
             if parent in self._folded:
                 yield from self._inputs(parent, card)
@@ -133,7 +146,7 @@ class Sheet:
     def _operand(self, step: Node, position: int) -> Term:
         parent, arg = step.parents[position], step.args[position]
         if parent in self._folded:
-            return expression(parent, self._operand)
+            return self._expression(parent)
         if card := self._cards.get(parent or (step, position)):
             return Term(card.name)
         return constant(arg) if not parent and _is_number(arg) else Term(self._name(parent) or "…")

@@ -13,6 +13,7 @@ from ...ops.activations import sigmoid
 from ...ops.products import as_rows
 from ...ops.reductions import count
 from ...ops.registry import floating, operand
+from .calls import drawn_whole
 
 # One node in place of three, and a weight gradient that comes out in the weight's own layout.
 _linear = op(
@@ -31,8 +32,13 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     """`input @ weight.T + bias`."""
     x = operand(input)
     if x.ndim > 2:
-        return linear(as_rows(x), weight, bias).reshape(*x.shape[:-1], len(weight))
+        return _linear_of_stack(x, weight, bias)
     return _linear(x, weight) if bias is None else _linear(x, weight, bias)
+
+
+@drawn_whole
+def _linear_of_stack(x: Array, weight: Any, bias: Any) -> Array:
+    return linear(as_rows(x), weight, bias).reshape(*x.shape[:-1], len(weight))
 
 
 def _in_range(indices: Array, size: int, what: str) -> Array:
@@ -47,6 +53,7 @@ def _in_range(indices: Array, size: int, what: str) -> Array:
 in_range = op(_in_range, None, name="in_range")  # an op, so that `jit` checks on every call
 
 
+@drawn_whole
 def embedding(input: Any, weight: Any) -> Any:
     """The rows of `weight` that the integers in `input` name."""
     return np.take(weight, in_range(operand(input), size=len(weight), what="embedding index"), axis=0)
@@ -57,6 +64,7 @@ def _scaled_and_shifted(x: Array, weight: Any, bias: Any) -> Array:
     return x if bias is None else x + bias
 
 
+@drawn_whole
 def layer_norm(
     input: Any, normalized_shape: int | Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Any:
@@ -70,6 +78,7 @@ def layer_norm(
     return _scaled_and_shifted(centred * (variance + eps) ** -0.5, weight, bias)
 
 
+@drawn_whole
 def batch_norm(
     input: Any,
     running_mean: Any,
@@ -109,6 +118,7 @@ def _dropout_mask(shape: tuple[int, ...], p: float, dtype: Any) -> Array:
 _dropout_mask_op = op(_dropout_mask, name="dropout")  # `jit` calls an op without inputs afresh each time
 
 
+@drawn_whole
 def dropout(input: Any, p: float = 0.5, training: bool = True) -> Any:
     """While training, zero each entry with probability `p` and scale the rest by 1 / (1 − p)."""
     if not 0 <= p <= 1:
@@ -131,12 +141,14 @@ def tanh(input: Any) -> Any:
     return np.tanh(input)
 
 
+@drawn_whole
 def leaky_relu(input: Any, negative_slope: float = 0.01) -> Any:
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
     x = floating(input)
     return np.where(x > 0, x, float(negative_slope) * x)
 
 
+@drawn_whole
 def silu(input: Any) -> Any:
     """`input * sigmoid(input)`."""
     return input * sigmoid(input)

@@ -13,6 +13,7 @@ from ...core import Array, op
 from ...ops.elementwise import gate
 from ...ops.registry import floating
 from ...ops.shape import unfold
+from .calls import drawn_whole
 
 Size = int | tuple[int, int]
 
@@ -42,6 +43,7 @@ def _batch_first(x: Array, images: Array) -> Array:
     return x.transpose(3, 1, 0, 2) if images.ndim == 4 else x[..., 0].transpose(1, 0, 2)
 
 
+@drawn_whole
 def conv2d(
     input: Any, weight: Any, bias: Any = None, stride: Size = 1, padding: Size | str = 0, dilation: Size = 1
 ) -> Any:
@@ -102,12 +104,14 @@ _first_largest_op = op(_first_largest, None, None, name="first_largest")
 _window_max = op(_largest, lambda g, out, x: gate(g, _first_largest_op(x, out)), name="window_max")
 
 
+@drawn_whole
 def max_pool2d(input: Any, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> Any:
     """The largest value of each window. `stride` defaults to `kernel_size`."""
     images = floating(input)
     return _batch_first(_window_max(_windows(images, kernel_size, stride, padding, -np.inf)), images)
 
 
+@drawn_whole
 def avg_pool2d(input: Any, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> Any:
     """The mean of each window, padding included. `stride` defaults to `kernel_size`."""
     images = floating(input)

@@ -1,0 +1,29 @@
+"""Note which layer a run of steps came from, so that a drawing can say `conv2d(x, weight)`."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...core import Tensor
+from ...core.graph import Node, Op
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def drawn_whole(layer: F) -> F:
+    declared = Op(layer.__name__.strip("_").removesuffix("_of_stack"), layer, joint_rule=layer)
+
+    @wraps(layer)
+    def call(*args: Any, **options: Any) -> Any:
+        whole = Node(True, declared)  # made first, so the layer's own steps are the nodes newer than this
+        out = layer(*args, **options)
+        if isinstance(out, Tensor) and out._node.op is not None and out._node.serial > whole.serial:
+            inputs = [x for x in (*args, *options.values()) if isinstance(x, Tensor | np.ndarray)]
+            whole.parents = [x._node if isinstance(x, Tensor) else None for x in inputs]
+            whole.args = [x._value if isinstance(x, Tensor) else x.copy() for x in inputs]
+            out._node.call = whole
+        return out
+
+    return call  # type: ignore[return-value]
