@@ -256,7 +256,7 @@ PRODUCTS = [
           "np.tensordot(a, b, (1, 0))", "np.linalg.tensordot(a, b, axes=1)"),
     *rows("ijk jk", "np.tensordot(a, b)"),
     *rows("ijk kli", "np.tensordot(a, b, ([-1, 0], [0, 2]))"),
-    *rows("i ij jk", "np.linalg.multi_dot([a, b, c])"),
+    *(Case("np.linalg.multi_dot([a, b, c])", shapes) for shapes in ("i ij jk", "ij jk k", "i ij j")),
     *rows("I *", "np.polyval(a, b)"),
     *(Case(f"np.{name}(a, b, {mode!r})", shapes) for name in ("convolve", "correlate")
       for mode in ("full", "same", "valid") for shapes in ("4 I", "I 4")),

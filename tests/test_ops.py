@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,11 +44,16 @@ def outputs(result):
 def assert_same(result, expected, tolerance=1e-11):
     for ours, theirs in zip(outputs(result), outputs(expected), strict=True):
         ours, theirs = ours.numpy() if isinstance(ours, tb.Tensor) else np.asarray(ours), np.asarray(theirs)
-        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, strict=True)
+        if ours.dtype != theirs.dtype or not np.array_equal(ours, theirs):  # the quick test first
+            np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, strict=True)
 
 
 def as_one_output(function):
-    return lambda *args: np.concatenate([np.ravel(out) for out in outputs(function(*args))])
+    def flat(*args):
+        parts = [np.ravel(out) for out in outputs(function(*args))]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    return flat
 
 
 def total_of(function):
@@ -107,7 +113,8 @@ def test_row(case):
         grads = gradients_of(function, args)
         assert_same(args, arrays, tolerance=0)
         if any(array.size for array in arrays) and as_one_output(case.reference)(*arrays).size:
-            tb.testing.gradcheck(along_random_directions(function, arrays), np.ones(len(arrays)), order=2)
+            scalar = along_random_directions(function, arrays)
+            assert tb.testing.gradcheck(scalar, np.ones(len(arrays)), order=2).inconclusive == 0
         else:  # finite differences have nothing to say about empty arrays
             twice = tb.grad(lambda *args: np.sum(tb.grad(total_of(function), -1)(*args) ** 2))(*arrays)
             assert twice.shape == arrays[0].shape
@@ -120,12 +127,13 @@ def test_row(case):
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_row_on_other_operands(case):
-    """Other dtypes, plain operands beside a tensor, and writes to the result."""
+    """Other dtypes, plain operands beside a tensor, writes to the result, and discarded NaNs."""
     arrays = case.example()
     check_float32(case, arrays)
     check_integers(case, arrays)
     check_plain_operands(case, arrays)
     check_writes(case, arrays)
+    check_discarded_nans(case, arrays)
 
 
 def check_float32(case, arrays):
@@ -186,12 +194,41 @@ def check_writes(case, arrays):
             assert_same(arg, array)
 
 
+@np.errstate(all="ignore")
+def check_discarded_nans(case, arrays):
+    """They set off the engine's careful pass, which must find the same gradients."""
+
+    def beside_nans(*args):
+        return case.function(*(np.where(True, arg, np.sqrt(-1 - arg * arg)) for arg in args))
+
+    assert_same(gradients_of(beside_nans, variables(arrays)), gradients_of(case.function, variables(arrays)))
+
+
 @pytest.mark.parametrize("case", PLAIN_CASES, ids=str)
 def test_functions_without_a_derivative_just_work(case):
     arrays = case.example()
     result, expected = case.function(*variables(arrays)), case.reference(*arrays)
     assert type(result) is type(expected)
     np.testing.assert_equal(result, expected)
+
+
+def test_the_manual_lists_the_supported_functions():
+    def row(label, names, prefix):
+        return f"| {label} | {' '.join(f'`{name.removeprefix(prefix)}`' for name in names)} |"
+
+    names, plain = tb.supported_functions(), tb.supported_functions(False)
+    linalg = [name for name in names if name.startswith("np.linalg.")]
+    ufuncs = [name for name in names if isinstance(numpy_function(name), np.ufunc)]
+    lines = [
+        f"| Kind | The {len(names)} differentiable functions, and {len(plain)} others |\n|---|---|",
+        row("Ufuncs in `np`", ufuncs, "np."),
+        row("Functions in `np`", [name for name in names if name not in linalg + ufuncs], "np."),
+        row("`np.linalg`", linalg, "np.linalg."),
+        row("No derivative", plain, "np."),
+    ]
+    table, page = "\n".join(lines), Path(__file__).parent.parent / "docs" / "numpy.md"
+    if table not in page.read_text(encoding="utf-8"):
+        pytest.fail(f"the table in docs/numpy.md should read:\n\n{table}\n", pytrace=False)
 
 
 def numpy_function(name):
@@ -242,6 +279,13 @@ def test_numpy_s_parameters_keep_their_names_and_places(name):
         ("np.linalg.svd(a[:2])", "full_matrices"),
         ("np.linalg.svd(a, hermitian=True)", "hermitian"),
         ("np.lib.stride_tricks.sliding_window_view(a, 2, 0, writeable=True)", "writeable"),
+        ("np.linalg.matrix_power(a, 0.5)", "integer exponent"),
+        ("np.linalg.multi_dot([a, a[0], a])", "only the ends"),
+        ("np.pad(a, -1)", "pad_width"),
+        ("np.zeros_like(a, device='cpu')", "device"),
+        ("np.broadcast_to(a, (3, 3), subok=True)", "subok"),
+        ("np.meshgrid(a[0], copy=False)", "copy"),
+        ("np.trapezoid(a, dx=np.ones(2))", "dx"),
         ("np.fft.fft(a)", "fft"),
         ("np.linalg.eig(a)", "np.linalg.eig"),
         ("np.fill_diagonal(a, 0)", "fill_diagonal"),

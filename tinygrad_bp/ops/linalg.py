@@ -46,6 +46,8 @@ def solve(a: Array, b: Array) -> Array:
 def matrix_power(a: Array, n: int) -> Array:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError(f"np.linalg.matrix_power needs square matrices, not {a.shape}")
+    if not isinstance(n, int | np.integer):
+        raise TypeError(f"np.linalg.matrix_power needs an integer exponent, not {n!r}")
     if n < 0:
         return matrix_power(np.linalg.inv(a), -n)
     if n < 2:

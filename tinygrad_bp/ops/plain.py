@@ -30,7 +30,8 @@ def full_like(
     subok: Unsupported = True,
     shape: Any = None,
 ) -> Tensor:
-    result = Tensor(np.zeros(a.shape if shape is None else shape, a.dtype if dtype is None else dtype))
+    shape, dtype = a.shape if shape is None else shape, a.dtype if dtype is None else dtype
+    result = Tensor(np.zeros(shape, dtype, "C" if order in ("K", "A") else order))
     result[...] = fill_value
     return result
 

@@ -117,6 +117,10 @@ def cross(a: Array, b: Array, *, axis: int = -1) -> Array:
 
 @implements(np.linalg.multi_dot)
 def multi_dot(arrays: Sequence[Array]) -> Array:
+    if len(arrays) < 2 or any(np.ndim(matrix) != 2 for matrix in arrays[1:-1]):
+        raise ValueError("np.linalg.multi_dot takes two or more matrices; only the ends may be vectors")
+    if np.ndim(arrays[-1]) == 1 and max(map(np.ndim, arrays)) == 2:  # every product is then with a vector
+        return reduce(lambda vector, matrix: dot(matrix, vector), reversed(arrays))
     return reduce(dot, arrays)
 
 
