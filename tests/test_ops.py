@@ -1,7 +1,6 @@
 """Every row of the op table against NumPy's values and against numerical derivatives."""
 
 import inspect
-import os
 import re
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from op_table import CASES, PLAIN_CASES
 
 import tinygrad_bp as tb
 
-EXAMPLES = int(os.environ.get("OP_EXAMPLES", 3))  # random ones a row, beside its ordinary example
+EXAMPLES = settings().max_examples // 30  # drawn for each row, beside its ordinary example
 
 # The same values, laid out in memory in different ways.
 LAYOUTS = {
@@ -120,7 +119,7 @@ def test_row(case):
             assert twice.shape == arrays[0].shape
             assert all(np.isfinite(grad).all() for grad in [*grads, twice])
 
-    check(case.example(), "contiguous")
+    check(case.example(), "fortran")
     few = settings(max_examples=EXAMPLES, database=None, deadline=None, phases=[Phase.generate])
     seed(str(case))(few(given(operands(case), st.sampled_from(list(LAYOUTS)))(check)))()
 
