@@ -180,6 +180,8 @@ def check_plain_operands(case, arrays):
 
 def check_writes(case, arrays):
     """Where NumPy's result is a view, a write reaches the operand or makes it stale. Elsewhere neither."""
+    if "broadcast" in case.source:  # NumPy refuses such a write, or is about to
+        return
     arrays, args = [array.copy() for array in arrays], [tb.Tensor(array) for array in arrays]
     theirs, ours = outputs(case.reference(*arrays))[0], outputs(case.function(*args))[0]
     if not isinstance(theirs, np.ndarray) or not theirs.flags.writeable or not theirs.size:
