@@ -24,6 +24,13 @@ def test_every_planted_rule_is_caught(name):
     assert heading == f"Wrong gradient in op `{name}`{argument}, order {case.order}"
 
 
+@pytest.mark.parametrize(
+    "name", ["overflow in the rule", "tiny inputs: an epsilon", "broadcasting: mean for sum"]
+)
+def test_extremes_need_no_luck(name):
+    assert name in message(PLANTED[name].op(name), *PLANTED[name].example(0), max_examples=1)
+
+
 def test_a_failure_shrinks():
     assert "smallest case: x=-1.\n" in message(PLANTED["negative inputs: abs"].op("abs"), np.ones((4, 5)))
 

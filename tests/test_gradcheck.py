@@ -155,6 +155,16 @@ def test_a_function_that_ignores_its_arguments_does_not_pass():
         gradcheck(lambda weight: layer(np.ones(2)), layer.weight)
 
 
+def test_assignment_into_a_large_array():
+    def f(x, op):
+        h = x * 1
+        h[0] = 0
+        return op(tb.checkpoint(np.sin)(h))
+
+    assert gradcheck(f, np.ones(100), np.cos).inconclusive == 0
+    assert "op `bad`" in message(f, np.ones(100), planted("flipped sign"))
+
+
 def test_one_wrong_entry_of_a_large_array_is_found():
     x = np.random.default_rng(0).uniform(1, 2, (100, 100))
     slip = np.ones(x.shape)

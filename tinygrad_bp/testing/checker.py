@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Array
+from ..core.graph import Forgotten
 from . import messages
 from .comparison import Comparison, compare, random_upstream
 from .problem import Call, Function, Problem, of_node
@@ -111,7 +112,8 @@ def _diagnosis(problem: Problem, found: Comparison, order: int, seed: int, label
     """The lines that report a failure, or none if a kink inside the function explains it."""
     case = f"{label}: {messages.case(problem.names, problem.point)}"
     for node in problem.graph():
-        if node.op is None or node.op.nests or not any(node.parents):
+        can_rerun = any(node.parents) and not any(isinstance(arg, Forgotten) for arg in node.args)
+        if node.op is None or node.op.nests or not can_rerun:
             continue
         alone, positions = of_node(node)
         if fault := _first_failure(alone, order, seed):

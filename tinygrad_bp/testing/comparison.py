@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core import Array
+from ..core.graph import Forgotten
 from .differences import EPSILON, Estimate, Slopes, Verdict
 from .problem import Problem
 
@@ -62,7 +63,7 @@ def compare(problem: Problem, upstream: Sequence[Array], rng: np.random.Generato
             raise
         return Comparison(problem, upstream, error=None if has_holes else error)
 
-    values = [*problem.point, *outputs, *(node.value for node in graph)]
+    values = [*problem.point, *outputs, *(n.value for n in graph if not isinstance(n.value, Forgotten))]
     epsilon = max(EPSILON, *(float(np.finfo(value.dtype).eps) for value in values))
     flat_upstream = np.concatenate(upstream, axis=None)
     slopes = Slopes(problem.flat_outputs, problem.point, flat_upstream, max(1, *map(_reach, values)), epsilon)

@@ -68,14 +68,14 @@ def _hint(grad: Array, probes: Sequence[Probe]) -> str:
 
 def case(names: Sequence[str], point: Sequence[Array]) -> str:
     return ", ".join(
-        f"{name}={_literal(x) if x.size <= EVERY_ENTRY else f'<shape {x.shape}>'}"
+        f"{name}={_literal(x, 6) if x.size <= EVERY_ENTRY else f'<shape {x.shape}>'}"
         for name, x in zip(names, point)
     )
 
 
-def _literal(array: Array) -> str:
-    def exact(number: Any) -> str:
-        text = repr(float(number))
+def _literal(array: Array, digits: int = 17) -> str:
+    def written(number: Any) -> str:
+        text = repr(float(f"{number:.{digits}g}"))
         return (
             text.removesuffix("0")
             if text.endswith(".0")
@@ -83,7 +83,7 @@ def _literal(array: Array) -> str:
         )
 
     text = np.array2string(
-        array, sys.maxsize, separator=", ", formatter={"float_kind": exact}, threshold=sys.maxsize
+        array, sys.maxsize, separator=", ", formatter={"float_kind": written}, threshold=sys.maxsize
     )
     return " ".join(text.split())
 

@@ -3,8 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from random import Random
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -82,8 +85,28 @@ def check_gradients(
         raise ValueError(f"the examples lie outside domain={domain}")
     error = at_start = failure(start, 0, "at")
     shapes = [tuple(x.shape for x in start)]
-    if vary_shapes and not (gradient or call.stored):
+    if can_reshape := vary_shapes and not (gradient or call.stored):
         shapes = _accepted_shapes(call, random)
+    cases = st.tuples(_points(start, shapes, intervals), st.integers(0, 9))
+    extremes = ((point, 0) for point in _extremes(start, intervals, can_reshape))
+    if found := _search(cases, failure, max_examples, random) or next(
+        (c for c in extremes if failure(*c)), None
+    ):
+        failures = (failure(smaller, s) for smaller in _cropped(found[0], shapes) for s in (0, found[1]))
+        error = next(filter(None, failures), at_start)
+    if error:
+        if not at_start:
+            error.add_note("The examples themselves pass, so the fault shows only for some values or shapes.")
+        raise error.with_traceback(None)
+    if not reports:
+        raise Inconclusive(
+            "Nothing was conclusive at any point. Give examples and a `domain` where f is smooth"
+        )
+    return Report(sum(report.right for report in reports), sum(report.inconclusive for report in reports))
+
+
+def _search(cases: st.SearchStrategy[Any], fails: Function, max_examples: int, random: Random) -> Any:
+    """The smallest case that fails, or `None`."""
     settings = hypothesis.settings(
         max_examples=max_examples,
         database=None,
@@ -92,20 +115,23 @@ def check_gradients(
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    cases = st.tuples(_points(start, shapes, intervals), st.integers(0, 9))
-    with suppress(hypothesis.errors.NoSuchExample):
-        point, point_seed = hypothesis.find(
-            cases, lambda c: bool(failure(*c)), settings=settings, random=random
-        )
-        failures = (failure(smaller, s) for smaller in _cropped(point, shapes) for s in (0, point_seed))
-        error = next(filter(None, failures), at_start)
-    if error:
-        raise error.with_traceback(None)
-    if not reports:
-        raise Inconclusive(
-            "Nothing was conclusive at any point. Give examples and a `domain` where f is smooth"
-        )
-    return Report(sum(report.right for report in reports), sum(report.inconclusive for report in reports))
+    # Hypothesis would leave a cache in the user's directory, and its own switch for that cannot be undone.
+    with (
+        TemporaryDirectory() as home,
+        patch("hypothesis.configuration.__hypothesis_home_directory", Path(home), create=True),
+        suppress(hypothesis.errors.NoSuchExample),
+    ):
+        return hypothesis.find(cases, lambda case: bool(fails(*case)), settings=settings, random=random)
+
+
+def _extremes(start: Sequence[Array], intervals: list[Interval], can_reshape: bool) -> Iterator[list[Array]]:
+    """Points that a random search must not be left to miss: tiny, huge, and each argument broadcast."""
+    shapes = [x.shape for x in start]
+    plans = [(scale, shapes) for scale in (1e-6, -1e-6, 1e3, -1e3)]
+    for i in range(len(start) if can_reshape else 0):
+        plans += [(1, [*shapes[:i], new, *shapes[i + 1 :]]) for new in ((), (1,), (2, *shapes[i]))]
+    for scale, plan in plans:
+        yield [_into(scale * np.resize([1.0, 2.0, 4.0], s), *bounds) for s, bounds in zip(plan, intervals)]
 
 
 def _intervals(call: Call, domain: Domain) -> list[Interval]:
@@ -149,7 +175,11 @@ def _accepted_shapes(call: Call, random: Random) -> list[Shapes]:
         if sum(map(math.prod, varied)) <= max(24, sum(x.size for x in start)):
             candidates.add(tuple(varied))
     accepted = {shapes for shapes in candidates if _accepts(call, [*map(np.resize, start, shapes)])}
-    return sorted({original, *accepted}, key=lambda s: (sum(map(math.prod, s)), sum(map(len, s)), s))
+    return sorted({original, *accepted}, key=_size)
+
+
+def _size(shapes: Shapes) -> tuple[int, int, Shapes]:
+    return sum(map(math.prod, shapes)), sum(map(len, shapes)), shapes
 
 
 @st.composite
@@ -175,8 +205,9 @@ def _points(
 def _cropped(point: Sequence[Array], shapes: list[Shapes]) -> Iterator[Sequence[Array]]:
     """The point's largest entries in each smaller shape, then the point. Hypothesis can miss these."""
     peaks = [np.roll(x, -np.abs(x).argmax()) if x.size else x for x in point]
-    for smaller in shapes[: shapes.index(tuple(x.shape for x in point))]:
-        yield [*map(np.resize, peaks, smaller)]
+    for smaller in shapes:
+        if _size(smaller) < _size(tuple(x.shape for x in point)):
+            yield [*map(np.resize, peaks, smaller)]
     yield point
 
 
