@@ -116,7 +116,7 @@ def main():
     ops = {str(case): lambda s, c=case: (c.function, c.example(s), 1) for case in CASES}
     parts = {
         "planted": lambda: table("Planted wrong rules", planted, everyone, seeds),
-        "correct": lambda: table("Correct code at awkward points", awkward, everyone, seeds),
+        "correct": lambda: table("Correct code at awkward points", awkward, everyone[1:], seeds),
         "ops": lambda: table("Built-in ops", ops, everyone[1:], seeds),
         "search": lambda: table("Built-in ops, varied", ops, [brief_search], seeds[:1]),
         "time": timings,
