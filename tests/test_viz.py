@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+from base64 import b64decode
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -78,7 +79,7 @@ def test_cards_show_the_hand_derivation():
     )
     assert set(shown) == {"W1", "x", "b1", "z1", "a", "W2", "b2", "z2", "y", "t", "E"}
     assert shown["z1"].startswith("z1 = W1 @ x + b1 (4,) value −0.250 −0.850 0.700 −0.700 grad")
-    assert shown["E"] == "E = 0.5 * sum((t - y) ** 2) () value 0.176 grad 1.00"
+    assert shown["E"] == "E = 0.5 * sum((t - y) ** 2) scalar value 0.176 grad 1.00"
     assert numbers_after("grad", shown["W1"]) == pytest.approx(expected.weight_grads[0].ravel(), abs=5e-5)
     assert all(fill in tb.draw(E).dot.split("n0 [")[1] for fill in FILLS.values())
     assert tb.draw(E).dot.count("style=dashed") == 2  # from x and from t
@@ -99,7 +100,7 @@ def test_same_graph_same_dot_and_nothing_changes():
 def test_a_new_graph_hides_the_gradients_of_an_old_one():
     w, h = recurrent_loss()
     h.backward()
-    assert cards(tb.draw(w * 3))["w"] == "w () value 2.00"
+    assert cards(tb.draw(w * 3))["w"] == "w scalar value 2.00"
 
 
 @pytest.mark.parametrize(
@@ -158,7 +159,7 @@ def test_any_array_shows_each_of_its_entries(data):
 def test_names_stay_text(name):
     out = tb.op(np.negative, lambda g, out, x: -g, name=name)(leaf(1.0, name)).named("out")
     for picture in tb.draw(out), tb.draw_backward(out).frames[0]:
-        assert cards(picture)[name].startswith(f"{name} ()")
+        assert cards(picture)[name].startswith(f"{name} scalar")
         assert cards(picture)["out"].startswith(f"out = {name}({name})")
 
 
@@ -290,7 +291,8 @@ def test_dot_comes_first_where_it_exists(monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda program: program)
     monkeypatch.setattr("graphviz.Digraph.pipe", lambda graph, format: f"{format} from dot".encode())
     monkeypatch.setitem(sys.modules, "pygraphviz", SimpleNamespace())
-    assert tb.draw(leaf(1.0))._repr_mimebundle_() == {"image/svg+xml": "svg from dot"}
+    shown = tb.draw(leaf(1.0))._repr_mimebundle_()
+    assert (shown["image/svg+xml"], b64decode(shown["image/png"])) == ("svg from dot", b"png from dot")
 
 
 def test_without_graphviz(tmp_path, monkeypatch):
@@ -314,8 +316,8 @@ def test_a_layer_is_one_card_unless_unfolded():
     for _ in range(2):
         dot = tb.draw(loss, model).dot
         assert "conv2d(images, 0.weight, 0.bias)" in dot and "t3 @ 3.weight.T + 3.bias" in dot
-        assert "1.running_mean" in dot and "unfold" not in dot
-        assert "unfold" in tb.draw(loss, model, fold=False).dot
+        assert "1.running_mean" in dot and "convolution" not in dot
+        assert "convolution" in tb.draw(loss, model, fold=False).dot
         assert len(tb.draw_backward(loss, model).frames) == 5
         if model[0].weight.grad is None:  # the second round draws the released graph
             loss.backward()

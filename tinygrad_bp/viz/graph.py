@@ -133,7 +133,7 @@ def compose(
 def _card(card: Card, gradient: Block | None) -> str:
     lines = textwrap.wrap(f"= {card.formula}", 52, break_long_words=False, break_on_hyphens=False)
     formula = " " + "<br/>".join(map(literal, lines)) if card.formula else ""
-    title = f"<b>{literal(card.name)}</b>{formula}  {coloured(str(card.value.shape), '#3c3c3c')}"
+    title = f"<b>{literal(card.name)}</b>{formula}  {coloured(str(card.value.shape or 'scalar'), '#3c3c3c')}"
     rows = [row(cell(title, colspan=2, bgcolor=FILLS[card.kind], cellpadding=5))]
     if grid := grid_of(card.value):
         rows.append(Block("value", VALUE, grid, [grid]).markup())

@@ -1,6 +1,7 @@
 """`Picture`: DOT text that can be rendered, saved and shown in a notebook."""
 
 import shutil
+from base64 import b64encode
 from os import PathLike
 from pathlib import Path
 
@@ -36,11 +37,12 @@ class Picture:
         return path
 
     def _render(self, format: str) -> bytes:
-        if format == "dot":
-            return self.dot.encode()
+        return self.dot.encode() if format == "dot" else self._graph_as(format)
+
+    def _graph_as(self, format: str, dpi: int = 144) -> bytes:  # sharp on a projector
         graph = self._graph.copy()
         if format == "png":
-            graph.graph_attr["dpi"] = "144"  # sharp on a projector
+            graph.graph_attr["dpi"] = str(dpi)
         if shutil.which("dot"):
             return bytes(graph.pipe(format=format))
         try:
@@ -58,7 +60,8 @@ class Picture:
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
         try:
-            return self._for_notebook()
+            # Jupyter hides SVG and HTML in a notebook that it has not run itself, but shows a PNG.
+            return self._for_notebook() | {"image/png": b64encode(self._graph_as("png", dpi=72)).decode()}
         except GraphvizMissing as error:
             return {"text/plain": str(error)}
 
