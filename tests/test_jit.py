@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
+from op_table import CASES
 from random_graphs import programs, run, value_and_gradients, vectors
 from test_engine import leaf
 
@@ -35,6 +36,26 @@ def test_jit_equals_eager_on_random_graphs(program, x, y):
     jitted = tb.jit(f)
     for inputs in [(x, y), (y + 1, x)]:
         assert_same(value_and_gradients(jitted, *inputs), value_and_gradients(f, *inputs))
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_every_supported_function_under_jit_and_explain(case):
+    def f(*operands):
+        result = case.function(*operands)
+        return sum(np.sin(part).sum() for part in (result if isinstance(result, list | tuple) else [result]))
+
+    example = case.example()
+    other = [array * 1.01 for array in example]
+    jitted = tb.jit(f)
+    try:
+        value_and_gradients(jitted, *example)
+    except TypeError as error:
+        assert "boolean mask" in str(error) and ("> 0]" in case.source or "< 0]" in case.source)
+        return
+    expected = value_and_gradients(f, *other)
+    assert_same(value_and_gradients(jitted, *other), expected)
+    value, gradients = tb.explain(f, *map(leaf, example))(*other)
+    assert_same([value, *gradients], expected)
 
 
 def convnet():

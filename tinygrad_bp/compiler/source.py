@@ -112,8 +112,13 @@ class Writer:
         return f"{callee}({', '.join([*map(self.code, args), *named])})", _ATOM
 
     def _index(self, index: Any) -> str:
-        if type(index) is tuple and len(index) > 1:
-            return ", ".join(map(self._index, index))
+        return (
+            ", ".join(map(self._part, index))
+            if type(index) is tuple and len(index) > 1
+            else self._part(index)
+        )
+
+    def _part(self, index: Any) -> str:
         if isinstance(index, slice):
             parts = [
                 "" if part is None else self.code(part) for part in (index.start, index.stop, index.step)
@@ -126,14 +131,18 @@ class Writer:
         if isinstance(item, Symbol):
             code, own = self._folded.get(item) or (self.name(item), _ATOM)
             return code if own >= level else f"({code})"
-        if item is None or type(item) in (bool, int, str) or (type(item) is float and math.isfinite(item)):
+        if (
+            item is None
+            or type(item) in (bool, int, str, range)
+            or (type(item) is float and math.isfinite(item))
+        ):
             return f"({item!r})" if level > _PREFIX and repr(item).startswith("-") else repr(item)
         if type(item) is float:
             return "np.nan" if math.isnan(item) else "np.inf" if item > 0 else "(-np.inf)"
         if item is ...:
             return "..."
         if isinstance(item, slice):
-            return f"np.s_[{self._index(item)}]"
+            return f"np.s_[{self._part(item)}]"
         if type(item) is list:
             return f"[{', '.join(map(self.code, item))}]"
         if type(item) is tuple:

@@ -94,6 +94,8 @@ class Trace:
             return self.tape.draw(op.forward, options)
         if not symbols_in((args, options)):
             return op.forward(*args, **options)
+        if not symbols_in(args) and isinstance(args[0], np.ndarray):  # a constant table, and a traced index
+            args = [self.tape.record(np.asarray, args[:1], {}), *args[1:]]
         is_operator = getattr(op.forward, "__module__", "") == "_operator"
         if is_operator or getattr(op.forward, "__name__", "") == "<lambda>":  # short enough to write in place
             try:

@@ -189,7 +189,7 @@ def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None) 
     if xp.ndim != 1 or xp.shape != fp.shape or len(xp) < 2:
         raise ValueError(f"np.interp on a tensor needs two or more points, not {xp.shape} and {fp.shape}")
     i = np.clip(np.searchsorted(xp, x, side="right"), 1, len(xp) - 1)
-    x0, x1, f0, f1 = (np.take(points, j) for points in (xp, fp) for j in (i - 1, i))
+    x0, x1, f0, f1 = (_getitem(points, index=j) for points in (xp, fp) for j in (i - 1, i))
     inside = f0 + (f1 - f0) * ((x - x0) / nonzero_or_one(x1 - x0))
     ends = [fp[0] if left is None else left, fp[-1] if right is None else right, f1]
     return select([x < xp[0], x > xp[-1], (x == x1) & (x0 == x1)], ends, inside)
