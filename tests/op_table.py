@@ -119,6 +119,10 @@ ELEMENTWISE = [
           "np.astype(a, np.float64)", "a.astype(float)", "np.copy(a, order='F')",
           "np.nan_to_num(np.where(a > 0, a, np.inf), posinf=7)"),
     *rows("* * *", "np.clip(a, b, c)"),
+    *rows("ij k", "np.subtract.outer(a, b)", "np.maximum.outer(b, a)"),
+    *rows("IJ", "np.add.reduce(a)", "np.multiply.reduce(a, axis=1)", "np.maximum.reduce(a, -1)",
+          "np.minimum.reduce(a, axis=None, keepdims=True)", "np.logaddexp.reduce(a)", "np.add.accumulate(a)",
+          "np.multiply.accumulate(a, axis=1)"),
     *rows("i3 3", "np.where([True, False, True], a, b)", "np.where([[[2]], [[0]]], a, b)"),
     *(Case(f"a.{name}()", "*:positive", f"np.{name}(a)") for name in ("exp", "log", "tanh")),
 ]

@@ -16,7 +16,7 @@ Function = Callable[..., Any]
 
 DIFFERENTIABLE: dict[Function, Function] = {}  # NumPy's function → ours
 PLAIN: set[Function] = set()  # no derivative: these run on the values and return plain results
-METHODS: dict[str, Function] = {}  # tensor methods that NumPy has no function for
+METHODS: dict[str, Function] = {}  # methods of tensors and of ufuncs, by name
 
 
 def name_of(function: Function) -> str:
@@ -82,6 +82,8 @@ class NumPyInterface:
         if method == "__call__" and not options and ufunc in DIFFERENTIABLE:
             return DIFFERENTIABLE[ufunc](*inputs)
         call = name_of(ufunc) + ("" if method == "__call__" else f".{method}")
+        if call in METHODS and "out" not in options:
+            return METHODS[call](*inputs, **options)
         use = f"`{call}`" + "".join(f" with {key}=" for key in options)
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         if method == "at" and isinstance(inputs[0], NumPyInterface):  # it would ignore the read-only flag

@@ -10,7 +10,7 @@ from ..core import Tensor
 from ..core.modes import current_modes
 from ..core.random import generator
 from . import functional as F
-from .functional.convolution import Size, pair
+from .functional.images import Size, pair
 from .module import Buffer, Module, Parameter
 
 

@@ -12,4 +12,6 @@ from . import (  # noqa: F401
     reductions,
     scans,
     shape,
+    ufunc_methods,
+    windows,
 )

@@ -2,7 +2,7 @@
 
 from ...ops.activations import log_softmax, relu, sigmoid, softmax
 from .basic import batch_norm, dropout, embedding, flatten, layer_norm, leaky_relu, linear, silu, tanh
-from .convolution import avg_pool2d, conv2d, max_pool2d
+from .convolution import conv2d
 from .losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -10,6 +10,7 @@ from .losses import (
     half_sse_loss,
     mse_loss,
 )
+from .pooling import avg_pool2d, max_pool2d
 
 __all__ = [
     "avg_pool2d", "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "conv2d",

@@ -1,0 +1,39 @@
+"""What convolution and pooling share: their size options, and the layout that they work in.
+
+Inside them, images are laid out (height, channels, width, batch). With the batch last, every copy and
+comparison runs over long rows. With the height first, the windows down an image need no copy at all.
+Results are handed back as transposed views, so the next layer finds this layout already in place.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ...core import Array, op
+
+Size = int | tuple[int, int]
+
+
+def pair(size: Any, name: str, least: int = 1) -> tuple[int, int]:
+    sizes = tuple(size) if isinstance(size, tuple | list) else (size, size)
+    if len(sizes) != 2 or not all(isinstance(n, int | np.integer) and n >= least for n in sizes):
+        raise ValueError(f"`{name}` must be an integer of at least {least}, or two of them, not {size!r}")
+    return int(sizes[0]), int(sizes[1])
+
+
+_contiguous = op(np.ascontiguousarray, lambda g, out, x: g, name="contiguous", elementwise=True)
+
+
+def batch_last(images: Array, padding: Any, fill: float = 0) -> Array:
+    if images.ndim not in (3, 4):
+        raise ValueError(
+            f"images must be (batch, channels, height, width), or lack the batch, not {images.shape}"
+        )
+    x = _contiguous((images if images.ndim == 4 else images[None]).transpose(2, 1, 3, 0))
+    if np.any(padding):
+        return np.pad(x, [padding[0], (0, 0), padding[1], (0, 0)], constant_values=fill)
+    return x
+
+
+def batch_first(x: Array, images: Array) -> Array:
+    return x.transpose(3, 1, 0, 2) if images.ndim == 4 else x[..., 0].transpose(1, 0, 2)

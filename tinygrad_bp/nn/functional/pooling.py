@@ -1,0 +1,59 @@
+"""Pooling: a reduction over sliding windows."""
+
+from typing import Any
+
+import numpy as np
+
+from ...core import Array, op
+from ...ops.elementwise import gate
+from ...ops.registry import floating
+from ...ops.windows import unfold
+from .calls import drawn_whole
+from .images import Size, batch_first, batch_last, pair
+
+
+def _windows(images: Array, kernel_size: Size, stride: Size | None, padding: Size, fill: float) -> Array:
+    """A view of shape (window height, window width, rows, channels, columns, batch)."""
+    sizes, margins = pair(kernel_size, "kernel_size"), pair(padding, "padding", least=0)
+    steps = sizes if stride is None else pair(stride, "stride")
+    if any(2 * margin > size for margin, size in zip(margins, sizes)):
+        raise ValueError(f"the padding {padding} must be at most half of the window {kernel_size}")
+    x = batch_last(images, [(n, n) for n in margins], fill)
+    return unfold(unfold(x, 2, sizes[1], steps[1]), 0, sizes[0], steps[0]).transpose(1, 4, 0, 2, 3, 5)
+
+
+def _largest(windows: Array) -> Array:
+    first, *others = (entry for row in windows for entry in row)
+    out = first.copy()
+    for entry in others:
+        np.maximum(out, entry, out=out)
+    return out
+
+
+def _first_largest(windows: Array, out: Array) -> Array:
+    """Mark the first entry of each window that equals the window's largest."""
+    chosen = windows == out
+    open_windows = np.ones(out.shape, bool)
+    for row in chosen:
+        for entry in row:
+            entry &= open_windows
+            open_windows ^= entry
+    return chosen
+
+
+_first_largest_op = op(_first_largest, None, None, name="first_largest")
+_window_max = op(_largest, lambda g, out, x: gate(g, _first_largest_op(x, out)), name="window_max")
+
+
+@drawn_whole
+def max_pool2d(input: Any, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> Any:
+    """The largest value of each window. `stride` defaults to `kernel_size`."""
+    images = floating(input)
+    return batch_first(_window_max(_windows(images, kernel_size, stride, padding, -np.inf)), images)
+
+
+@drawn_whole
+def avg_pool2d(input: Any, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> Any:
+    """The mean of each window, padding included. `stride` defaults to `kernel_size`."""
+    images = floating(input)
+    return batch_first(_windows(images, kernel_size, stride, padding, 0).mean(axis=(0, 1)), images)
