@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .core import Array, Tensor
-from .core.backward import Patch, Step
+from .core.backward import Patch, Shares, Step
 from .core.graph import Forgotten, Node, Op, Order
 from .core.modes import using
 
@@ -47,14 +47,14 @@ class _Watcher:
             raise FloatingPointError(f"op `{op.name}` made {made} in the forward pass\n{_origins[node]}")
 
     def watching(self, step: Step) -> Step:
-        def watched(node: Node, g: Array, wanted: Order) -> Sequence[Array]:
+        def watched(node: Node, g: Array, wanted: Order) -> Shares:
             assert node.op is not None
             if node.op.nests:  # the ops inside it are watched
                 return step(node, g, wanted)
             origin = _origins.get(node, "  which ran outside detect_anomaly()")
             with using(watcher=_InsideRule(origin)):
                 shares = step(node, g, wanted)
-            for position, share in enumerate(shares):
+            for position, share in shares.items():
                 if node.parents[position] in wanted and (made := _made(share, [g], False)):
                     raise FloatingPointError(
                         f"op `{node.op.name}` made {made} in the gradient of argument {position}\n{origin}"

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..core import Array, Tensor
 from ..core.arrays import as_array
-from ..core.discards import may_discard
+from ..core.discards import nesting_op
 from ..core.dispatch import DIFFERENTIABLE
-from ..core.graph import Node, Op, Order
+from ..core.graph import Node, Order
 from ..core.modes import current_modes
 from ..core.tensor import wrap
 from ..trees import leaves, with_leaves
@@ -133,7 +133,7 @@ class _Rule:
     ) -> None:
         ends = [node for node in trace.leaves if node in order]
         self.reached = [positions[trace.leaves[node]] for node in ends]
-        self.op = Op(name, np.positive, joint_rule=_joint_rule, discards=may_discard(order), nests=True)
+        self.op = nesting_op(name, order)
 
         forward = set(trace.tape.symbols[: trace.tape.end_of_forward])
         seed = trace.tape.new(np.ones(out.shape, out.dtype)[()])
@@ -152,17 +152,11 @@ class _Rule:
             grads = trace.backward(order, seed, used)
             self._careful = _generate("careful_backward", [seed, used, *sources], [grads[n] for n in ends])
 
-    def run(self, saved: tuple[Array, ...], g: Array, used: Array) -> Any:
+    def run(self, saved: tuple[Array, ...], g: Array, out: Array, used: Array) -> Any:
         if used is not None and self._careful:
             return self._careful()(g, used, *saved[: self._sources])
         shares = self._plain(g, *saved)
         return shares if used is None or used.any() else [np.zeros_like(share) for share in shares]
-
-
-def _joint_rule(
-    needs: list[bool], g: Array, out: Array, *args: Array, backward: Any, used: Array = None
-) -> Any:
-    return backward(g, used)
 
 
 class _JitWriter(Writer):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core import Array, Tensor
 from ..core.arrays import as_array
-from ..core.backward import apply_rules, propagate
+from ..core.backward import Shares, apply_rules, propagate
 from ..core.discards import gradients
 from ..core.graph import Node, Op, Order, leading_to, next_serial, topological_order
 from ..core.modes import using
@@ -124,7 +124,7 @@ class Trace:
         return *self.tape.calls(), fingerprint((outputs, [*self.writes.values()])), *map(id, self.captured)
 
 
-def _naming_the_op(node: Node, g: Array, wanted: Order) -> Sequence[Array]:
+def _naming_the_op(node: Node, g: Array, wanted: Order) -> Shares:
     try:
         return apply_rules(node, g, wanted)
     except (TraceError, AttributeError) as error:

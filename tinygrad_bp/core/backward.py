@@ -1,6 +1,6 @@
 """The backward pass: the chain rule, applied to one node after another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,9 @@ import numpy as np
 from .arrays import Array
 from .graph import SMALL, Node, Order
 
-# Given a node, its gradient and the nodes that want one: the share of it that goes to each parent.
-Step = Callable[[Node, Array, Order], Sequence[Array]]
+# Given a node, its gradient and the nodes that want one: each such parent's share, by its position.
+Shares = dict[int, Array]
+Step = Callable[[Node, Array, Order], Shares]
 
 
 @dataclass(slots=True)
@@ -23,17 +24,22 @@ class Patch:
     merge: Callable[[list["Patch"]], Array]
 
 
-def apply_rules(node: Node, g: Array, wanted: Order, out: Array = None, args: Any = None) -> Sequence[Array]:
+def apply_rules(node: Node, g: Array, wanted: Order, out: Array = None, args: Any = None) -> Shares:
     """The plain `Step`. Other steps pass their own `out` and `args`, such as tensors."""
     op = node.op
     assert op is not None
     if args is None:
         out, args = node.value, node.args
     if op.joint_rule:
-        return op.joint_rule([parent in wanted for parent in node.parents], g, out, *args, **node.options)
-    shares = []
-    for parent, rule in zip(node.parents, op.rules):
-        shares.append(rule(g, out, *args, **node.options) if parent in wanted and rule else None)
+        needs = [parent in wanted for parent in node.parents]
+        together = op.joint_rule(needs, g, out, *args, **node.options)
+    shares = {}
+    for position, parent in enumerate(node.parents):
+        if parent in wanted and op.joint_rule:
+            shares[position] = together[position]
+        elif parent in wanted:
+            rule = op.rules[position]
+            shares[position] = rule and rule(g, out, *args, **node.options)
     return shares
 
 
@@ -57,14 +63,13 @@ def propagate(order: Order, seed: Array, step: Step = apply_rules, keep: bool = 
                 "or use .detach() on a tensor that is carried over from an earlier step"
             )
         g = grads[node]
-        for position, share in enumerate(step(node, g, order)):
-            parent, arg = node.parents[position], node.args[position]
-            if parent not in order:
-                continue
+        for position, share in step(node, g, order).items():
+            parent: Any = node.parents[position]
+            arg = node.args[position]
             if type(share) is Patch:
                 patches.setdefault(parent, []).append(share)
                 continue
-            if getattr(share, "shape", None) != arg.shape or share.dtype != arg.dtype:
+            if getattr(share, "shape", None) != arg.shape or share.dtype is not arg.dtype:
                 share = _conform(share, node, position)
             # Gradients add up where a node is used more than once.
             grads[parent] = grads[parent] + share if parent in grads else share
@@ -76,10 +81,12 @@ def propagate(order: Order, seed: Array, step: Step = apply_rules, keep: bool = 
 def _conform(share: Array, node: Node, position: int) -> Array:
     """Undo broadcasting and dtype promotion, so that no rule has to."""
     arg = node.args[position]
-    if isinstance(share, int | float):
+    if type(share) in (int, float):
         share = np.asarray(share)
     shape, out_shape = getattr(share, "shape", None), node.value.shape
-    if shape != arg.shape:
+    if shape == out_shape and shape[1:] == arg.shape != shape:  # the usual case: a bias, added to each row
+        share = share.sum(axis=0)
+    elif shape != arg.shape:
         batched = len(arg.shape) >= 2 and shape == out_shape[:-2] + arg.shape[-2:]
         if shape is None or not (shape == out_shape or batched) or not _broadcasts(arg.shape, shape):
             raise _bad_share(node, position, f"shape {shape}" if shape is not None else repr(share))

@@ -5,12 +5,13 @@ which entries were discarded, so that a real singularity still shows as NaN.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from .arrays import Array, Symbolic
-from .backward import Step, apply_rules, propagate
-from .graph import Forgotten, Node, Order
+from .backward import Shares, Step, apply_rules, propagate
+from .graph import Forgotten, Node, Op, Order
 from .modes import current_modes
 
 # The output and arguments to hand to a node's rules.
@@ -38,6 +39,15 @@ def gradients(
     return propagate(order, seed, _careful_step(order, used, operands), keep)
 
 
+def nesting_op(name: str, order: Order) -> Op:
+    """An op for the whole graph `order`. Its option `backward(g, out, used)` runs that graph's pass."""
+
+    def rule(needs: list[bool], g: Array, out: Array, *args: Array, backward: Any) -> Any:
+        return backward(g, out, None)
+
+    return Op(name, np.positive, joint_rule=rule, discards=may_discard(order), nests=True)
+
+
 def may_discard(order: Order) -> bool:
     return any(node.op.discards for node, goes_on in order.items() if goes_on)  # type: ignore[union-attr]
 
@@ -54,31 +64,30 @@ def any_nan(arrays: Iterable[Array]) -> bool:
 
 def _careful_step(order: Order, used: Array, operands: Operands) -> Step:
     # NaN as a dye: sent back through finite operands, it colours exactly the entries that matter.
-    def dye_step(node: Node, dye: Array, wanted: Order) -> Sequence[Array]:
+    def dye_step(node: Node, dye: Array, wanted: Order) -> Shares:
         if node.op is not None and node.op.elementwise:
-            return [dye] * len(node.parents)
+            return {i: dye for i, parent in enumerate(node.parents) if parent in wanted}
         return apply_rules(node, dye, wanted, _finite(node.value), [*map(_finite, node.args)])
 
     root = next(iter(order))
     dye = propagate(order, np.where(used, np.nan, 0).astype(root.value.dtype), dye_step, keep=True)
 
-    def step(node: Node, g: Array, wanted: Order) -> Sequence[Array]:
+    def step(node: Node, g: Array, wanted: Order) -> Shares:
         assert node.op is not None
         out, args = operands(node)
         discarded = ~np.isnan(dye[node])
         if node.op.nests:  # it makes its own careful pass
-            assert node.op.joint_rule is not None
-            needs = [parent in wanted for parent in node.parents]
-            return node.op.joint_rule(needs, g, out, *args, **node.options, used=~discarded)
+            shares = dict(enumerate(node.options["backward"](g, out, ~discarded)))
+            return {i: share for i, share in shares.items() if node.parents[i] in wanted}
         shares = apply_rules(node, g, wanted, out, args)
-        if node.op.discards or not any_nan(share for share in shares if share is not None):
+        if node.op.discards or not any_nan(shares.values()):
             return shares
         if node.op.elementwise:
-            harmless, repairs = discarded, [0] * len(shares)
+            harmless, repairs = discarded, dict.fromkeys(shares, 0)
         else:  # entries mix, as in a matrix product, so compute again without the NaNs and infinities
             harmless = np.all(np.isfinite(node.value) | discarded)
-            repairs = [*apply_rules(node, g, wanted, _finite(out), [*map(_finite, args)])]
-        return [s if s is None else np.where(np.isnan(s) & harmless, r, s) for s, r in zip(shares, repairs)]
+            repairs = apply_rules(node, g, wanted, _finite(out), [*map(_finite, args)])
+        return {i: np.where(np.isnan(share) & harmless, repairs[i], share) for i, share in shares.items()}
 
     return step
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from .arrays import Array
 
@@ -47,7 +49,7 @@ class Node:
         requires_grad: bool,
         op: Op | None = None,
         parents: Sequence["Node | None"] = (),  # None stands for a plain array or number
-        args: Sequence[Array] = (),  # the parents' values when the op ran
+        args: Any = (),  # the parents' values when the op ran
         options: dict[str, Any] = {},  # noqa: B006 (never written to)
         value: Array = None,
     ) -> None:
@@ -64,12 +66,12 @@ class Node:
         self.call: Node | None = None  # the layer that this step ends, also for drawing
 
     def forget_large_arrays(self) -> None:
-        if type(self.value) is np.ndarray and self.value.size > SMALL:
-            self.value = Forgotten(self.value)
-        for arg in self.args:
-            if type(arg) is np.ndarray and arg.size > SMALL:
-                self.args = [_forget(arg) for arg in self.args]
-                break
+        value, args = self.value, self.args
+        if type(value) is ndarray and value.size > SMALL:
+            self.value = forgotten(value.shape, value.dtype)
+        for i, arg in enumerate(args):
+            if type(arg) is ndarray and arg.size > SMALL:
+                args[i] = forgotten(arg.shape, arg.dtype)
 
     def release(self) -> None:
         self.released = True
@@ -80,19 +82,20 @@ class Node:
             self.options = {key: _forget(option) for key, option in self.options.items()}
 
 
+@dataclass(frozen=True, slots=True)
 class Forgotten:
     """What is left of a large array that no rule needs any more."""
 
-    __slots__ = ("dtype", "shape")
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
-    def __init__(self, array: Array) -> None:
-        self.shape: tuple[int, ...] = array.shape
-        self.dtype: np.dtype[Any] = array.dtype
+
+forgotten = lru_cache(256)(Forgotten)
 
 
 def _forget(item: Any) -> Any:
-    if type(item) is np.ndarray:
-        return Forgotten(item) if item.size > SMALL else item
+    if type(item) is ndarray:
+        return forgotten(item.shape, item.dtype) if item.size > SMALL else item
     if type(item) in (tuple, list):
         return tuple(map(_forget, item)) if len(item) <= SMALL else None
     return None if callable(item) else item  # a closure may hold arrays

@@ -65,7 +65,7 @@ def op(
             for i, arg in enumerate(args):
                 if parents[i] is None and type(arg) not in _NUMBERS:
                     args[i] = as_array(arg, requires_grad)
-        for key in options:
+        for key in options or ():
             if type(options[key]) not in _IMMUTABLE:
                 options[key] = _snapshot(options[key], requires_grad)
 

@@ -13,13 +13,13 @@ from .registry import floating
 
 def _sigmoid(x: Array) -> Array:
     with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-x))
+        return 1.0 / (1.0 + np.exp(-x))
 
 
 def _one_minus_sigmoid(x: Array) -> Array:
     """1 − sigmoid(x), which a subtraction would round to 0 for large x."""
     with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(x))
+        return 1.0 / (1.0 + np.exp(x))
 
 
 one_minus_sigmoid: Function = op(
@@ -58,7 +58,8 @@ DIFFERENTIABLE[np.logaddexp2] = op(
 
 
 def probabilities(x: Array, axis: Any) -> Array:
-    p = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    p = np.asarray(x - x.max(axis, keepdims=True, initial=-np.inf))
+    np.exp(p, out=p)
     p /= p.sum(axis, keepdims=True)
     return p
 
@@ -82,7 +83,7 @@ def _logsumexp(x: Array, axis: Any, keepdims: bool) -> Array:
     return total if keepdims else total.squeeze(axis)
 
 
-def without_shift(g: Array, p: Array, axis: Any) -> Array:
+def _without_shift(g: Array, p: Array, axis: Any) -> Array:
     """g − p Σg. In exact arithmetic the second round does nothing; it restores digits lost where p ≈ 1."""
     g = g - p * g.sum(axis=axis, keepdims=True)
     return g - p * g.sum(axis=axis, keepdims=True)
@@ -93,9 +94,29 @@ def _logsumexp_rule(g: Array, out: Array, x: Array, axis: Any, keepdims: bool) -
     return restore_axes(g, x, axis, keepdims) * softmax(gate(x, ~impossible), axis)
 
 
-_softmax_op = op(probabilities, lambda g, p, x, axis: without_shift(g * p, p, axis), name="softmax")
+def _through_softmax(g: Array, p: Array, axis: Any) -> Array:
+    """p (g − Σ g p). As exact arithmetic would need one round, the second only restores lost digits."""
+    result = np.array(g, np.result_type(g, p))
+    for _ in range(2):
+        if isinstance(axis, int) and p.ndim:  # the same sum, without the array of products
+            result -= np.expand_dims(np.vecdot(result, p, axis=axis), axis)  # type: ignore[call-overload]
+        else:
+            result -= (result * p).sum(axis, keepdims=True)
+    result *= p
+    return result
+
+
+through_softmax: Function = op(
+    _through_softmax,
+    lambda h, out, g, p, axis: through_softmax(h, p, axis=axis),
+    lambda h, out, g, p, axis: (
+        h * (g - (g * p).sum(axis, keepdims=True)) - g * (h * p).sum(axis, keepdims=True)
+    ),
+    name="through_softmax",
+)
+_softmax_op = op(probabilities, lambda g, p, x, axis: through_softmax(g, p, axis=axis), name="softmax")
 _log_softmax_op = op(
-    log_probabilities, lambda g, out, x, axis: without_shift(g, np.exp(out), axis), name="log_softmax"
+    log_probabilities, lambda g, out, x, axis: _without_shift(g, np.exp(out), axis), name="log_softmax"
 )
 _logsumexp_op = op(_logsumexp, _logsumexp_rule, name="logsumexp")
 

@@ -37,7 +37,7 @@ def _flat_positions(index: Any, shape: tuple[int, ...]) -> Array:
 
 def _scatter_add(*parts: Array, indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
     """Zeros, with each part added at its index."""
-    total = np.zeros(shape, parts[0].dtype)
+    total = np.full(shape, 0, parts[0].dtype)  # adding to np.zeros would fault each fresh page in twice
     for index, part in zip(indices, parts):
         if _never_repeats(index):
             total[index] += part
@@ -121,7 +121,7 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     if node.op is not None:
         node.value = result._value
         if from_buffer and x.size > SMALL:
-            node.args = [Forgotten(x._value)]
+            node.args = [Forgotten(x.shape, x.dtype)]
     return result
 
 

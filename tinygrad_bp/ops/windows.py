@@ -21,7 +21,7 @@ def windows_view(x: Array, axis: int, size: int, step: int, dilation: int) -> Ar
 
 def add_windows(g: Array, length: int, axis: int, size: int, step: int, dilation: int) -> Array:
     """Add each window's entries back to where they came from."""
-    total = np.zeros((*g.shape[:axis], length, *g.shape[axis + 2 :]), g.dtype)
+    total = np.full((*g.shape[:axis], length, *g.shape[axis + 2 :]), 0, g.dtype)
     before, windows = (slice(None),) * axis, g.shape[axis]
     if size <= windows:
         for k in range(size):

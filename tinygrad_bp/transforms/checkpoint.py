@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..core import Array, Tensor
-from ..core.discards import gradients, may_discard, recorded
-from ..core.graph import Forgotten, Node, Op, next_serial, topological_order
+from ..core.discards import gradients, nesting_op, recorded
+from ..core.graph import Forgotten, Node, next_serial, topological_order
 from ..core.modes import current_modes, using
 from ..core.random import get_rng_state, set_rng_state
 from ..core.tensor import wrap
@@ -57,23 +57,20 @@ def _summary(out: Any, position: int, since: int, rerun: Callable[[], list[Any]]
         return out
     value, order = out._read(), topological_order(out._node, since)
     inputs = {
-        parent: Forgotten(arg)
+        parent: Forgotten(arg.shape, arg.dtype)
         for node in order
         if order[node]
         for parent, arg in zip(node.parents, node.args)
         if parent in order and not order[parent]
     }
     backward = partial(_backward, rerun, position, value, [*inputs])
-    op = Op("checkpoint", np.positive, joint_rule=_rule, discards=may_discard(order), nests=True)
-    node = Node(True, op, [*inputs], [*inputs.values()], {"backward": backward}, value)
+    node = Node(
+        True, nesting_op("checkpoint", order), [*inputs], [*inputs.values()], {"backward": backward}, value
+    )
     node.name = out.name
     summary = wrap(value, node)
     summary._base = next((base for base in out._bases() if base._node.serial < since), None)
     return summary
-
-
-def _rule(needs: list[bool], g: Array, out: Array, *args: Array, backward: Any, used: Array = None) -> Any:
-    return backward(g, isinstance(out, Tensor), used)
 
 
 def _backward(
@@ -82,7 +79,7 @@ def _backward(
     value: Array,
     inputs: list[Node],
     g: Array,
-    nested: bool,
+    out: Array,
     used: Array,
 ) -> list[Array]:
     since = next_serial()
@@ -94,5 +91,5 @@ def _backward(
             "checkpoint: the function gave another result when it ran again. It must not use randomness "
             "of its own, and what it reads must not change before the backward pass"
         )
-    grads = gradients(order, g, as_tensors if nested else recorded, used=used)
+    grads = gradients(order, g, as_tensors if isinstance(out, Tensor) else recorded, used=used)
     return [grads[node] for node in inputs]

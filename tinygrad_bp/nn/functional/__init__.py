@@ -1,7 +1,7 @@
 """The layers and losses as functions, usually imported as `F`."""
 
 from ...ops.activations import log_softmax, relu, sigmoid, softmax
-from .basic import batch_norm, dropout, embedding, flatten, layer_norm, leaky_relu, linear, silu, tanh
+from .basic import dropout, embedding, flatten, leaky_relu, linear, silu, tanh
 from .convolution import conv2d
 from .losses import (
     binary_cross_entropy,
@@ -10,6 +10,7 @@ from .losses import (
     half_sse_loss,
     mse_loss,
 )
+from .normalisation import batch_norm, layer_norm
 from .pooling import avg_pool2d, max_pool2d
 
 __all__ = [

@@ -1,17 +1,14 @@
-"""The functions behind the dense, lookup, normalising and activation layers."""
+"""The functions behind the dense, lookup and activation layers."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...core import Array, no_grad, op
-from ...core.modes import current_modes
+from ...core import Array, op
 from ...core.random import generator
 from ...ops.activations import sigmoid
 from ...ops.products import as_rows
-from ...ops.reductions import count
 from ...ops.registry import floating, operand
 from .calls import drawn_whole
 
@@ -57,58 +54,6 @@ in_range = op(_in_range, None, name="in_range")  # an op, so that `jit` checks o
 def embedding(input: Any, weight: Any) -> Any:
     """The rows of `weight` that the integers in `input` name."""
     return np.take(weight, in_range(operand(input), size=len(weight), what="embedding index"), axis=0)
-
-
-def _scaled_and_shifted(x: Array, weight: Any, bias: Any) -> Array:
-    x = x if weight is None else x * weight
-    return x if bias is None else x + bias
-
-
-@drawn_whole
-def layer_norm(
-    input: Any, normalized_shape: int | Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5
-) -> Any:
-    """Normalise over the last axes, which must have `normalized_shape`."""
-    x, shape = operand(input), tuple(np.atleast_1d(normalized_shape).tolist())
-    if x.shape[-len(shape) :] != shape:
-        raise ValueError(f"layer_norm needs an input whose shape ends in {shape}, not {x.shape}")
-    axes = tuple(range(-len(shape), 0))
-    centred = x - x.mean(axis=axes, keepdims=True)
-    variance = (centred * centred).mean(axis=axes, keepdims=True)
-    return _scaled_and_shifted(centred * (variance + eps) ** -0.5, weight, bias)
-
-
-@drawn_whole
-def batch_norm(
-    input: Any,
-    running_mean: Any,
-    running_var: Any,
-    weight: Any = None,
-    bias: Any = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-) -> Any:
-    """Normalise each channel (axis 1). Training uses the batch's statistics and updates the running ones."""
-    x = operand(input)
-    if x.ndim < 2 or any(v is not None and v.shape != x.shape[1:2] for v in (running_mean, weight)):
-        channels = np.shape(weight if running_mean is None else running_mean)
-        raise ValueError(f"batch_norm has {channels} channels, which axis 1 of {x.shape} does not match")
-    axes, per_channel = (0, *range(2, x.ndim)), (-1,) + (1,) * (x.ndim - 2)
-    n = count(x, axes)
-    if training and n < 2:
-        raise ValueError(
-            f"batch_norm needs more than one value per channel to train, not {x.shape}; use eval()"
-        )
-    mean = x.mean(axis=axes) if training else running_mean
-    centred = x - mean.reshape(per_channel)
-    variance = (centred * centred).mean(axis=axes) if training else running_var
-    if training and running_mean is not None and not current_modes().replaying:
-        with no_grad():
-            running_mean += momentum * (mean - running_mean)
-            running_var += momentum * (variance * (n / (n - 1)) - running_var)
-    scale = _scaled_and_shifted((variance + eps) ** -0.5, weight, None).reshape(per_channel)
-    return _scaled_and_shifted(centred, scale, None if bias is None else bias.reshape(per_channel))
 
 
 def _dropout_mask(shape: tuple[int, ...], p: float, dtype: Any) -> Array:

@@ -47,7 +47,7 @@ def _kernel_gradient(g: Array, x: Array, shape: tuple[int, ...], steps: Pair, ga
 
 def _image_gradient(g: Array, kernel: Array, shape: tuple[int, ...], steps: Pair, gaps: Pair) -> Array:
     filters, height, channels, width = kernel.shape
-    across = np.zeros((shape[0], channels, width, *g.shape[2:]), np.result_type(g, kernel))
+    across = np.full((shape[0], channels, width, *g.shape[2:]), 0, np.result_type(g, kernel))
     transposed = kernel.reshape(filters, -1).T
     for row, g_row in enumerate(_as_matrices(g)):
         covered = across[row * steps[0] :: gaps[0]][:height]

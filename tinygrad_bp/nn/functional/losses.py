@@ -13,7 +13,7 @@ from ...ops.activations import (
     probabilities,
     sigmoid,
     softmax,
-    without_shift,
+    through_softmax,
 )
 from ...ops.products import as_rows
 from ...ops.registry import floating, operand
@@ -72,7 +72,7 @@ def _softmax_minus_one_hot(logits: Array, labels: Array) -> Array:
 
 _softmax_error: Function = op(
     _softmax_minus_one_hot,
-    lambda g, out, logits, labels: without_shift(g * (p := softmax(logits)), p, 1),
+    lambda g, out, logits, labels: through_softmax(g, softmax(logits), axis=1),
     None,
     name="softmax_minus_one_hot",
 )

@@ -1,0 +1,103 @@
+"""Layer and batch normalisation. Their three small ops halve the number of arrays that they make."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core import Array, no_grad, op
+from ...core.modes import current_modes
+from ...ops.reductions import count
+from ...ops.registry import floating
+from .calls import drawn_whole
+
+Axes = tuple[int, ...]
+
+
+def _sum_of_product(a: Array, b: Array, axes: Axes) -> Array:
+    """(a * b).sum(axes, keepdims=True), without the array a * b."""
+    every = list(range(a.ndim))
+    total = np.einsum(a, every, b, every, [i for i in every if i not in axes])
+    return total.reshape([1 if i in axes else n for i, n in enumerate(a.shape)])
+
+
+def _centred(x: Array, axes: Axes) -> Array:
+    return x - x.sum(axis=axes, keepdims=True) / count(x, axes)
+
+
+_centre = op(lambda x, axes: _centred(x, axes), lambda g, out, x, axes: _centred(g, axes), name="centre")
+_mean_square = op(
+    lambda x, axes: _sum_of_product(x, x, axes) / count(x, axes),
+    lambda g, out, x, axes: x * (g * 2 / count(x, axes)),
+    name="mean_square",
+)
+
+
+def _scale_rule(
+    needs: list[bool], g: Array, out: Array, x: Array, scale: Array, *shift: Array
+) -> list[Array]:
+    spread = tuple(i for i, n in enumerate((1,) * (x.ndim - scale.ndim) + scale.shape) if n == 1)
+    to_scale = _sum_of_product(g, x, spread).reshape(scale.shape) if needs[1] else None
+    return [g * scale if needs[0] else None, to_scale, g]
+
+
+_scale = op(
+    lambda x, scale, *shift: x * scale + shift[0] if shift else x * scale,
+    joint_rule=_scale_rule,
+    name="scale",
+)
+
+
+def _scaled_and_shifted(x: Array, scale: Any, shift: Any) -> Array:
+    if scale is None:
+        return x if shift is None else x + shift
+    return _scale(x, scale) if shift is None else _scale(x, scale, shift)
+
+
+@drawn_whole
+def layer_norm(
+    input: Any, normalized_shape: int | Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Any:
+    """Normalise over the last axes, which must have `normalized_shape`."""
+    x, shape = floating(input), tuple(np.atleast_1d(normalized_shape).tolist())
+    if x.shape[-len(shape) :] != shape:
+        raise ValueError(f"layer_norm needs an input whose shape ends in {shape}, not {x.shape}")
+    axes = tuple(range(x.ndim - len(shape), x.ndim))
+    centred = _centre(x, axes=axes)
+    return _scaled_and_shifted(
+        _scale(centred, (_mean_square(centred, axes=axes) + eps) ** -0.5), weight, bias
+    )
+
+
+@drawn_whole
+def batch_norm(
+    input: Any,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    """Normalise each channel (axis 1). Training uses the batch's statistics and updates the running ones."""
+    x = floating(input)
+    if x.ndim < 2 or any(v is not None and v.shape != x.shape[1:2] for v in (running_mean, weight)):
+        channels = np.shape(weight if running_mean is None else running_mean)
+        raise ValueError(f"batch_norm has {channels} channels, which axis 1 of {x.shape} does not match")
+    axes, per_channel = (0, *range(2, x.ndim)), (-1,) + (1,) * (x.ndim - 2)
+    n = count(x, axes)
+    if training and n < 2:
+        raise ValueError(
+            f"batch_norm needs more than one value per channel to train, not {x.shape}; use eval()"
+        )
+    centred = _centre(x, axes=axes) if training else x - running_mean.reshape(per_channel)
+    variance = _mean_square(centred, axes=axes).ravel() if training else running_var
+    if training and running_mean is not None and not current_modes().replaying:
+        with no_grad():
+            running_mean += momentum * (x.mean(axis=axes) - running_mean)
+            running_var += momentum * (variance * (n / (n - 1)) - running_var)
+    scale = (variance + eps) ** -0.5 * (1 if weight is None else weight)
+    return _scaled_and_shifted(
+        centred, *(None if v is None else v.reshape(per_channel) for v in (scale, bias))
+    )
