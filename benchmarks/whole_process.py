@@ -22,7 +22,7 @@ print(mnist_accuracy(x / np.float32(255), y, x_test / np.float32(255), y_test))
 
 
 def median_runs(jobs, rounds, *args):
-    """For each job, which is (code, threads): the median wall time of a fresh process, and what it printed."""
+    """For each job of (code, threads): the median wall time of a fresh process, and what it printed."""
     times, printed = {label: [] for label in jobs}, {}
     for _ in range(rounds):
         for label, (code, threads) in jobs.items():

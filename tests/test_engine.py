@@ -302,3 +302,13 @@ assert settings() == before
 assert not {"graphviz", "hypothesis", "numpy.random", "pooch", "safetensors", "tqdm"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize("shape", [(7,), (7, 3), (7, 2, 900)])
+def test_many_repeated_rows_add_up(shape):
+    rows = np.random.default_rng(0).integers(-7, 7, (50, 4)).astype(np.int8)
+    x, expected = leaf(np.zeros(shape)), np.zeros(shape)
+    upstream = np.random.default_rng(1).integers(9, size=rows.shape + shape[1:])
+    np.take(x, rows, axis=0).backward(upstream)
+    np.add.at(expected, rows, upstream)
+    assert_array_equal(x.grad, expected)

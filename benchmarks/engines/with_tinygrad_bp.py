@@ -13,7 +13,8 @@ def _loss_and_parameters(job):
             model = nn.MLP(job.sizes, job.activation, "sigmoid" if textbook else None, dtype=job.x.dtype)
         else:
             model = nn.Sequential(
-                nn.Conv2d(1, 8, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 16, 5), nn.ReLU(), nn.MaxPool2d(2),
+                nn.Conv2d(1, 8, 5), nn.ReLU(), nn.MaxPool2d(2),
+                nn.Conv2d(8, 16, 5), nn.ReLU(), nn.MaxPool2d(2),
                 nn.Flatten(), nn.Linear(256, 10),
             )  # fmt: skip
         model.load_state_dict(dict(zip(model.state_dict(), job.weights)))

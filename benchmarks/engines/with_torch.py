@@ -18,7 +18,8 @@ def _loss_and_parameters(job):
             model = mlp(job.sizes, nn.Sigmoid) if textbook else mlp(job.sizes, nn.ReLU)[:-1]
         else:
             model = nn.Sequential(
-                nn.Conv2d(1, 8, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 16, 5), nn.ReLU(), nn.MaxPool2d(2),
+                nn.Conv2d(1, 8, 5), nn.ReLU(), nn.MaxPool2d(2),
+                nn.Conv2d(8, 16, 5), nn.ReLU(), nn.MaxPool2d(2),
                 nn.Flatten(), nn.Linear(256, 10),
             )  # fmt: skip
         model.load_state_dict(dict(zip(model.state_dict(), weights)), assign=True)

@@ -27,24 +27,29 @@ def _never_repeats(index: Any) -> bool:
     )
 
 
-def _flat_positions(index: Any, shape: tuple[int, ...]) -> Array:
-    """Where the entries that `index` picks lie in the flattened array."""
-    if isinstance(index, np.ndarray):  # whole rows, as in an embedding
-        width = math.prod(shape[1:])
-        return index.astype(np.intp)[..., None] * width + np.arange(width)
-    return np.arange(math.prod(shape)).reshape(shape)[index]
+def _add_to_rows(total: Array, rows: Array, part: Array) -> None:
+    """total[rows] += part, with repeats, as for an embedding. Blocks keep the positions in the cache."""
+    width = math.prod(total.shape[1:])
+    rows, part, block = rows.astype(np.intp).reshape(-1, 1), part.reshape(-1, width), 8192 // width + 1
+    for start in range(0, len(rows), block):
+        positions = rows[start : start + block] * width + np.arange(width)
+        np.add.at(total.reshape(-1), positions.ravel(), part[start : start + block].ravel())
 
 
 def _scatter_add(*parts: Array, indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
     """Zeros, with each part added at its index."""
     total = np.full(shape, 0, parts[0].dtype)  # adding to np.zeros would fault each fresh page in twice
     for index, part in zip(indices, parts):
+        index = index[0] if type(index) is tuple and len(index) == 1 else index
         if _never_repeats(index):
             total[index] += part
-        elif part.size < 128 or (part.size * 16 < total.size and not isinstance(index, np.ndarray)):
+        elif isinstance(index, np.ndarray) and part.size >= 128:
+            _add_to_rows(total, index, part)
+        elif part.size < 128 or part.size * 16 < total.size:
             np.add.at(total, index, part)
         else:  # add.at is many times as fast on one axis
-            np.add.at(total.reshape(-1), _flat_positions(index, shape).ravel(), part.ravel())
+            positions = np.arange(total.size).reshape(shape)[index]
+            np.add.at(total.reshape(-1), positions.ravel(), part.ravel())
     return total
 
 
