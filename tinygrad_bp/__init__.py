@@ -6,18 +6,17 @@ Array maths is NumPy's, training is PyTorch's, and transforms are JAX's.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import datasets, nn, optim
-from .anomaly import detect_anomaly
 from .core import Tensor, no_grad, op, supported_functions
 from .core.random import get_rng_state, manual_seed, set_rng_state
 from .ops.activations import log_softmax, logsumexp, relu, sigmoid, softmax
-from .serialization import load, save
-from .transforms import checkpoint, grad, hessian, jacobian, jvp, value_and_grad, vjp
 
 if TYPE_CHECKING:
-    from . import testing
+    from . import datasets, nn, optim, testing
+    from .anomaly import detect_anomaly
     from .compiler import explain, jit
+    from .serialization import load, save
     from .training import fit
+    from .transforms import checkpoint, grad, hessian, jacobian, jvp, value_and_grad, vjp
     from .viz import draw, draw_backward, draw_network
 
 __all__ = [
@@ -27,19 +26,29 @@ __all__ = [
     "supported_functions", "testing", "value_and_grad", "vjp",
 ]  # fmt: skip
 
-# These are slow to import, so they load on first use.
+# Everything above the ops loads on first use, which keeps the import quick.
 _DEFERRED = {
-    "testing": "testing", "explain": "compiler", "jit": "compiler", "fit": "training",
-    "draw": "viz", "draw_backward": "viz", "draw_network": "viz",
-}  # fmt: skip
+    "anomaly": ["detect_anomaly"],
+    "compiler": ["explain", "jit"],
+    "datasets": [],
+    "nn": [],
+    "optim": [],
+    "serialization": ["load", "save"],
+    "testing": [],
+    "training": ["fit"],
+    "transforms": ["checkpoint", "grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"],
+    "viz": ["draw", "draw_backward", "draw_network"],
+}
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for valid
 
     def __getattr__(name: str) -> Any:
-        if name not in _DEFERRED:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = import_module(f".{_DEFERRED[name]}", __name__)
-        return module if name == "testing" else getattr(module, name)
+        for home, names in _DEFERRED.items():
+            if name == home or name in names:
+                module = import_module(f".{home}", __name__)
+                globals()[name] = module if name == home else getattr(module, name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return __all__
