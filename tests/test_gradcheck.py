@@ -85,6 +85,27 @@ def test_hints(name, hint):
     assert f"hint: {hint}" in message(planted(name), *PLANTED[name].example(0))
 
 
+@pytest.mark.parametrize("point", [-2.0, [-2.0, 0.0], [-2.0, -2.0]])
+def test_no_constant_factor_is_claimed_for_a_rule_that_is_right_elsewhere(point):
+    huber = tb.op(
+        lambda r: np.where(abs(r) < 1, r * r / 2, abs(r) - 0.5), lambda g, out, r: g * np.minimum(r, 1)
+    )
+    text = message(huber, point)
+    assert "backward gave -2.0, numerical -1.0" in text and "factor" not in text
+
+
+def test_a_fault_inside_a_checkpoint_is_not_blamed_on_a_cut_graph():
+    text = message(tb.checkpoint(planted("missing factor")), [1.0, 2.0])
+    assert "inside `checkpoint`" in text and "cut the graph" not in text
+
+
+@pytest.mark.parametrize("size", [1e-4, 1e-2, 1, 1e3])
+def test_a_slight_error_in_one_entry_does_not_hide_behind_the_others(size):
+    slopes, slip = np.array([100, 1, size, 1e-8, 0, 5]), np.array([1, 1, 1.0001, 1, 1, 1])
+    op = tb.op(lambda x: slopes * np.sin(x), lambda g, out, x: g * slopes * np.cos(x) * slip)
+    assert "x[2]: " in message(op, np.full(6, 0.5))
+
+
 def test_the_first_faulty_op_is_named():
     first, second = PLANTED["missing factor"].op("first"), PLANTED["flipped sign"].op("second")
     text = message(lambda x: np.sum(second(first(x + 1))), [1.0, 2.0])

@@ -111,7 +111,8 @@ def _first_failure(problem: Problem, order: int, seed: int) -> Comparison | None
 def _diagnosis(problem: Problem, found: Comparison, order: int, seed: int, label: str) -> list[str]:
     """The lines that report a failure, or none if a kink inside the function explains it."""
     case = f"{label}: {messages.case(problem.names, problem.point)}"
-    for node in problem.graph():
+    graph = problem.graph()
+    for node in graph:
         can_rerun = any(node.parents) and not any(isinstance(arg, Forgotten) for arg in node.args)
         if node.op is None or node.op.nests or not can_rerun:
             continue
@@ -136,8 +137,11 @@ def _diagnosis(problem: Problem, found: Comparison, order: int, seed: int, label
     lines = [f"Wrong gradient{' for ' * bool(names)}{', '.join(names)}, order {order}", case]
     lines += _plainest_findings(found, problem, seed)
     if not (problem.gradient or found.error):
+        closed = [node.op.name for node in graph if node.op and node.op.nests]
         lines.append(
-            "hint: no op is wrong on its own; does .detach(), .data, .item() or .numpy() cut the graph?"
+            f"hint: the ops inside `{closed[0]}` are hidden; check without it to learn which is wrong"
+            if closed
+            else "hint: no op is wrong on its own; does .detach(), .data, .item() or .numpy() cut the graph?"
         )
     return lines
 

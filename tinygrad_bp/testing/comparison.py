@@ -1,6 +1,7 @@
 """One backward pass, compared entry by entry with finite differences."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from ..core import Array
 from ..core.graph import Forgotten
-from .differences import EPSILON, Estimate, Slopes, Verdict
+from .differences import EPSILON, Estimate, Slopes, Verdict, random_weights
 from .problem import Problem
 
 EVERY_ENTRY = 64  # a larger array is checked along random directions and at a sample of its entries
@@ -49,7 +50,7 @@ def random_upstream(problem: Problem, rng: np.random.Generator) -> list[Array]:
     shapes = [out.shape for out in problem.outputs(problem.point)]
     if problem.gradient:
         return [np.ones(shape) for shape in shapes]
-    return [np.asarray(rng.uniform(1.25, 2.75, shape) * rng.choice([-1, 1], shape)) for shape in shapes]
+    return [random_weights(rng, shape, 1.25, 2.75) for shape in shapes]
 
 
 def compare(problem: Problem, upstream: Sequence[Array], rng: np.random.Generator) -> Comparison:
@@ -81,6 +82,19 @@ def compare(problem: Problem, upstream: Sequence[Array], rng: np.random.Generato
     return found
 
 
+def elsewhere(found: Comparison, index: int) -> Iterator[Probe]:
+    """Probes of one array when the checked arrays are small or large, and of either sign."""
+    for size in (0.3, -0.3, 3, -3):
+        point = [
+            np.asarray(size * np.where(x == 0, 1, x / _reach(x))) if i in found.probes else x
+            for i, x in enumerate(found.problem.point)
+        ]
+        with suppress(Exception):  # the function need not be defined there
+            yield from compare(found.problem.at(point), found.upstream, np.random.default_rng(0)).probes[
+                index
+            ]
+
+
 def _reach(array: Array) -> float:
     return float(np.max(np.abs(array), where=np.isfinite(array), initial=0))
 
@@ -96,7 +110,9 @@ def _probes(slopes: Slopes, index: int, grad: Array, rng: np.random.Generator) -
         return Probe(entry, claim, *slopes.judge(index, direction, claim, scale))
 
     if grad.size <= EVERY_ENTRY:
-        yield from (probe([entry]) for entry in range(grad.size))
+        confirmed = slopes.confirm_together(index, grad, rng)
+        for i, entry in enumerate(np.ndindex(grad.shape)):
+            yield Probe(entry, grad[entry], "right", confirmed[i]) if i in confirmed else probe([i])
         return
     sizes, faults = np.abs(grad), 0  # `argmax` finds a NaN first, and `argmin` an entry that was forgotten
     for entry in dict.fromkeys([sizes.argmax(), sizes.argmin(), *rng.choice(grad.size, SAMPLE)]):
@@ -104,10 +120,7 @@ def _probes(slopes: Slopes, index: int, grad: Array, rng: np.random.Generator) -
         if (faults := faults + (single.verdict == "wrong")) == 3:  # enough for a hint
             return
     for _ in range(0 if faults else DIRECTIONS):
-        suspects, weights = (
-            np.arange(grad.size),
-            rng.uniform(0.5, 1, grad.size) * rng.choice([-1, 1], grad.size),
-        )
+        suspects, weights = np.arange(grad.size), random_weights(rng, (grad.size,), 0.5, 1)
         yield (along := probe(suspects, weights))
         if along.verdict == "wrong":
             while len(suspects) > 1:  # bisect, to name an entry

@@ -14,6 +14,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 AGREEMENT = 1e-6  # a relative difference below this is no fault
 RESOLUTION = 1e-4  # an estimate with a larger relative error confirms nothing
 MARGIN = 10  # a fault lies this many error bars from the estimate
+LIKELIEST_STEP = math.exp(-11.4)  # no round number, which might keep time with `floor` or `%`
 
 
 class Estimate(NamedTuple):
@@ -66,6 +67,27 @@ class Slopes:
         rounding = self.epsilon * (float((moved if moved.size else self.sizes).sum()) + position * abs(value))
         return Estimate(value, (abs(third) + abs(fourth) + 2 * rounding) / step, self.noise / step, step)
 
+    def confirm_together(self, index: int, grad: Array, rng: np.random.Generator) -> dict[int, Estimate]:
+        """The entries that a few random directions confirm, by flat position. This saves judging each.
+
+        A direction's whole discrepancy is charged to each of its entries, so none can hide behind another.
+        """
+        x, confirmed = self.point[index], {}
+        weights = random_weights(rng, x.shape, 0.5, 1) * np.maximum(np.abs(x), 1)
+        claims, negligible = grad * weights, min(100 * self.noise, 1e-9)
+        is_flat = np.abs(claims) <= negligible  # as in saturation; the others' curvature would drown these
+        for pending in (is_flat, ~is_flat):
+            for step in LIKELIEST_STEP * np.array([1, 30, 1000]):  # longer steps resolve smaller slopes
+                if pending.sum() < 2:
+                    break
+                estimate = self.estimate({index: weights * pending}, step)
+                doubt = abs(claims[pending].sum() - estimate.value) + estimate.error
+                is_sure = pending & np.isfinite(doubt) & (doubt <= AGREEMENT * np.abs(claims) + negligible)
+                for i in np.flatnonzero(is_sure).tolist():
+                    confirmed[i] = estimate._replace(value=grad.flat[i], error=doubt / abs(weights.flat[i]))
+                pending &= ~is_sure
+        return confirmed
+
     def judge(self, index: int, direction: Array, claim: float, scale: float) -> tuple[Verdict, Estimate]:
         """Whether `claim` is the slope along `direction` in one array, whose gradient reaches `scale`."""
         sizes = np.abs(self.point[index][direction != 0])
@@ -109,6 +131,11 @@ class Slopes:
         return abs(sum(oblique) / 2 - straight.value) > MARGIN * straight.bound + gap / 1e4
 
 
+def random_weights(rng: np.random.Generator, shape: tuple[int, ...], low: float, high: float) -> Array:
+    """Numbers of either sign, whose sizes lie between `low` and `high`."""
+    return np.asarray(rng.uniform(low, high, shape) * rng.choice([-1, 1], shape))
+
+
 def _confirms(estimate: Estimate, claim: float, negligible: float) -> bool:
     size = abs(estimate.value)
     is_sharp = estimate.error <= RESOLUTION * size + negligible < math.inf
@@ -125,7 +152,7 @@ def _contradicts(other: Estimate, best: Estimate, claim: float) -> bool:
 def _steps(sizes: Array) -> Iterator[float]:
     """The likeliest step, then a ladder: `log` needs steps in proportion to x, and `sin` does not."""
     top = max(float(sizes.max()), 1)
-    yield math.exp(-11.4) * top  # no round number, which might keep time with `floor` or `%`
+    yield LIKELIEST_STEP * top
     bottom = max(
         math.exp(-22) * float(sizes.min(where=sizes > 0, initial=1)), 1e4 * EPSILON * sizes.max(), 1e-300
     )

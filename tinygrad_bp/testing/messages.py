@@ -3,12 +3,13 @@
 import math
 import sys
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from ..core import Array, Tensor
-from .comparison import EVERY_ENTRY, Comparison, Probe
+from .comparison import EVERY_ENTRY, Comparison, Probe, elsewhere
 from .problem import Call
 
 
@@ -29,7 +30,7 @@ def findings(found: Comparison, hint: str = "") -> list[str]:
         place = " along a random direction" if entry is None else str(list(entry)) if entry else ""
         numerical = f"{_number(estimate.value)} ± {estimate.bound:.0e}"
         lines.append(f"{names[i]}{place}: backward gave {_number(claim)}, numerical {numerical}")
-        if cause := hint or _hint(found.grads[i], found.probes[i]):
+        if cause := hint or _hint(found, i):
             lines.append(f"hint: {cause}")
     if right := [names[i] for i in found.having("right") if i not in found.having("wrong")]:
         lines.append(f"right: {', '.join(right)}")
@@ -40,30 +41,31 @@ def _number(value: float) -> str:
     return repr(float(f"{value:.7g}"))
 
 
-def _hint(grad: Array, probes: Sequence[Probe]) -> str:
-    probes = [probe for probe in probes if probe.verdict != "inconclusive"]
-    claims, values, errors = np.array([(p.claim, p.estimate.value, p.estimate.error) for p in probes]).T
-    wrong = np.array([probe.verdict == "wrong" for probe in probes])
+def _fits(guess: float, probe: Probe) -> bool:
+    value, error = probe.estimate.value, probe.estimate.error
+    return probe.verdict == "inconclusive" or abs(guess - value) <= 1e-5 * abs(value) + 10 * error
 
-    def fits(guess: Array) -> Array:
-        return np.abs(guess - values) <= 1e-5 * np.abs(values) + 10 * errors
 
-    if not np.isfinite(claims[wrong]).all():
+def _hint(found: Comparison, index: int) -> str:
+    grad, probes = found.grads[index], found.probes[index]
+    wrong = [probe for probe in probes if probe.verdict == "wrong"]
+    if not all(math.isfinite(probe.claim) for probe in wrong):
         return "not finite, although the function is smooth here; look for 0/0 or an overflow"
     if not grad.any():
         return "the gradient is all zero"
-    if fits(-claims).all():
+    if all(_fits(-probe.claim, probe) for probe in probes):
         return "the sign is flipped"
-    if grad.ndim >= 2 and grad.shape[-1] == grad.shape[-2]:
-        flipped = [grad.mT[p.entry] if p.entry else p.estimate.value for p in probes]
-        if any(p.entry and p.verdict == "wrong" for p in probes) and fits(np.array(flipped)).all():
-            return "transposed"
-    factor = values[np.abs(claims).argmax()] / claims[np.abs(claims).argmax()]
-    if math.isfinite(factor) and abs(factor) > 1e-9 and fits(factor * claims).all():
+    is_square = grad.ndim >= 2 and grad.shape[-1] == grad.shape[-2] and any(p.entry for p in wrong)
+    if is_square and all(_fits(grad.mT[probe.entry], probe) for probe in probes if probe.entry):
+        return "transposed"
+    largest = max(wrong, key=lambda probe: abs(probe.claim))
+    factor = largest.claim and largest.estimate.value / largest.claim
+    # Any one wrong number is off by some factor, so the factor must hold at other points too.
+    if abs(factor) > 1e-9 and all(_fits(factor * p.claim, p) for p in chain(probes, elsewhere(found, index))):
         return f"off by a factor of {factor:.5g}"
     if grad.ndim == 2 and grad.shape[1] > 1 and (grad == grad[:, :1]).all():
         return "each row repeats one number; is the row's index used where the column's belongs?"
-    return "zero where the function still changes" if not claims[wrong].any() else ""
+    return "zero where the function still changes" if not largest.claim else ""
 
 
 def case(names: Sequence[str], point: Sequence[Array]) -> str:
