@@ -2,12 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
@@ -18,6 +15,7 @@ from . import strategies  # first, as it says what to install
 # isort: split
 import hypothesis
 from hypothesis import strategies as st
+from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
 
 from .checker import Inconclusive, Report, WrongGradient, check_point
 from .problem import Call, Function
@@ -89,9 +87,8 @@ def check_gradients(
         shapes = _accepted_shapes(call, random)
     cases = st.tuples(_points(start, shapes, intervals), st.integers(0, 9))
     extremes = ((point, 0) for point in _extremes(start, intervals, can_reshape))
-    if found := _search(cases, failure, max_examples, random) or next(
-        (c for c in extremes if failure(*c)), None
-    ):
+    failing_extremes = (case for case in extremes if failure(*case))
+    if found := _search(cases, failure, max_examples, random) or next(failing_extremes, None):
         failures = (failure(smaller, s) for smaller in _cropped(found[0], shapes) for s in (0, found[1]))
         error = next(filter(None, failures), at_start)
     if error:
@@ -115,13 +112,15 @@ def _search(cases: st.SearchStrategy[Any], fails: Function, max_examples: int, r
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    # Hypothesis would leave a cache in the user's directory, and its own switch for that cannot be undone.
-    with (
-        TemporaryDirectory() as home,
-        patch("hypothesis.configuration.__hypothesis_home_directory", Path(home), create=True),
-        suppress(hypothesis.errors.NoSuchExample),
-    ):
-        return hypothesis.find(cases, lambda case: bool(fails(*case)), settings=settings, random=random)
+    home = storage_directory(intent_to_write=False).path
+    with TemporaryDirectory() as scratch:
+        set_hypothesis_home_dir(scratch)  # or it would leave a cache in the user's directory
+        try:
+            return hypothesis.find(cases, lambda case: bool(fails(*case)), settings=settings, random=random)
+        except hypothesis.errors.NoSuchExample:
+            return None
+        finally:
+            set_hypothesis_home_dir(home)
 
 
 def _extremes(start: Sequence[Array], intervals: list[Interval], can_reshape: bool) -> Iterator[list[Array]]:
