@@ -3,26 +3,35 @@
     python benchmarks/checker.py [planted] [correct] [ops] [search] [time] [--seeds 20]
 
 Both checkers judge the same rules at the same points: PyTorch's reaches them through an autograd.Function.
+Planted rules get a quarter of the seeds, as shrinking is slow. `search` runs only if it is named.
 """
 
 import argparse
+import math
 import sys
 import time
 import warnings
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 import tinygrad_bp as tb
 from tinygrad_bp.testing import Inconclusive, WrongGradient, check_gradients, gradcheck
 from tinygrad_bp.trees import leaves
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from checker_cases import PLANTED, correct, textbook_network
+from checker_cases import KINDS, PLANTED, correct, textbook_network
 from op_table import CASES
+
+OPS = {str(case): case for case in CASES}
+
+threadpool_limits(1)  # each core runs a process of its own
+warnings.simplefilter("ignore")  # PyTorch warns about float32, and NumPy about steps outside a domain
 
 
 class Bridge(torch.autograd.Function):
@@ -58,36 +67,54 @@ def brief_search(f, *arrays, **options):
     check_gradients(f, *arrays, max_examples=20, **options)
 
 
-def outcome(checker, f, arrays, **options):
-    try:
-        checker(f, *arrays, **options)
-    except WrongGradient:
-        return "wrong"
-    except Inconclusive:
-        return "inconclusive"
-    return "passed"
+def planted(name, seed):
+    return PLANTED[name].op(name), PLANTED[name].example(seed), PLANTED[name].order
 
 
-def table(title, rows, checkers, seeds):
-    """`rows` maps a name to a function from a seed to (f, arrays, order)."""
-    print(f"\n{title}: runs that reported a wrong gradient, of {len(seeds)} for each row")
-    totals = {checker: Counter() for checker in checkers}
-    for name, row in rows.items():
-        counts = {checker: Counter() for checker in checkers}
-        for seed in seeds:
-            f, arrays, order = row(seed)
-            for checker in checkers:
-                counts[checker][outcome(checker, f, arrays, order=order, seed=seed)] += 1
-        for checker in checkers:
-            totals[checker] += counts[checker]
-        if len(rows) < 50 or any(count["passed"] < len(seeds) for count in counts.values()):
-            print(f"  {name:36}", *(f"{c.__name__} {counts[c]['wrong']:2} " for c in checkers), flush=True)
-    for checker, total in totals.items():
-        print(f"  {len(rows)} rows, {checker.__name__}: {dict(total)}")
+def awkward(name, seed):
+    f, *arrays = correct(seed)[name]
+    return f, arrays, 1
+
+
+def built_in(name, seed):
+    return OPS[name].function, OPS[name].example(seed), 1
+
+
+def outcomes(make, checker, seeds, name):
+    """How often `checker` reaches each verdict on `make(name, seed)`, which is (f, arrays, order)."""
+    counts = Counter()
+    for seed in range(seeds):
+        f, arrays, order = make(name, seed)
+        try:
+            checker(f, *arrays, order=order, seed=seed)
+            counts["passed"] += 1
+        except (WrongGradient, Inconclusive) as failure:
+            counts[type(failure)] += 1
+    return counts
+
+
+def table(title, make, rows, checkers, seeds):
+    """`rows` maps each row's label to the names of its cases."""
+    print(f"\n{title}: runs that reported a wrong gradient (seeds for each case: {seeds})")
+    names = [name for group in rows.values() for name in group]
+    with ProcessPoolExecutor() as pool:
+        jobs = [pool.map(partial(outcomes, make, checker, seeds), names) for checker in checkers]
+        columns = [dict(zip(names, job)) for job in jobs]
+
+    def show(label, cases, verdict):
+        counts = [sum(column[name][verdict] for name in cases) for column in columns]
+        print(f"{label:44}{len(cases):6}{len(cases) * seeds:7}", *(f"{count:16}" for count in counts))
+
+    print(f"{'':44}{'cases':>6}{'runs':>7}", *(f"{checker.__name__:>16}" for checker in checkers))
+    for label, group in rows.items():
+        show(label, group, WrongGradient)
+    show("All", names, WrongGradient)
+    show("Inconclusive", names, Inconclusive)
 
 
 def timings():
     model, x, target = textbook_network()
+    print(f"\nNumPy {np.__version__}, PyTorch {torch.__version__}; medians of five runs")
     for name, run in {
         "gradcheck, 784-100-100-100-10": lambda: gradcheck(
             model, x, target, loss=tb.nn.functional.half_sse_loss
@@ -105,20 +132,18 @@ def timings():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["planted", "correct", "ops", "search", "time"])
+    parser.add_argument("parts", nargs="*", default=["planted", "correct", "ops", "time"])
     parser.add_argument("--seeds", type=int, default=20)
     options = parser.parse_args()
-    seeds, everyone = range(options.seeds), [check_gradients, gradcheck, torch_gradcheck]
-    warnings.simplefilter("ignore")  # PyTorch warns about float32, and NumPy about steps outside a domain
-
-    planted = {name: lambda s, n=name, p=p: (p.op(n), p.example(s), p.order) for name, p in PLANTED.items()}
-    awkward = {name: lambda s, n=name: (correct(s)[n][0], correct(s)[n][1:], 1) for name in correct(0)}
-    ops = {str(case): lambda s, c=case: (c.function, c.example(s), 1) for case in CASES}
+    seeds, at_a_point = options.seeds, [gradcheck, torch_gradcheck]
+    points = {name: [name] for name in correct(0)}
     parts = {
-        "planted": lambda: table("Planted wrong rules", planted, everyone, seeds),
-        "correct": lambda: table("Correct code at awkward points", awkward, everyone[1:], seeds),
-        "ops": lambda: table("Built-in ops", ops, everyone[1:], seeds),
-        "search": lambda: table("Built-in ops, varied", ops, [brief_search], seeds[:1]),
+        "planted": lambda: table(
+            "Planted wrong rules", planted, KINDS, [check_gradients, *at_a_point], math.ceil(seeds / 4)
+        ),
+        "correct": lambda: table("Correct code at awkward points", awkward, points, at_a_point, seeds),
+        "ops": lambda: table("Built-in ops", built_in, {"At ordinary points": OPS}, at_a_point, seeds),
+        "search": lambda: table("Built-in ops", built_in, {"At varied points": OPS}, [brief_search], 1),
         "time": timings,
     }
     for part in options.parts:

@@ -58,45 +58,64 @@ def unary(forward, rule, **options):
     return Planted(forward, [rule], **options)
 
 
-PLANTED = {
-    "flipped sign": unary(np.cos, lambda g, out, x: g * np.sin(x)),
-    "missing factor": unary(np.square, lambda g, out, x: g * x),
-    "off by 0.1%": unary(np.sin, lambda g, out, x: 1.001 * g * np.cos(x)),
-    "off by 0.01%": unary(np.exp, lambda g, out, x: 0.9999 * g * out),
-    "all zero": unary(np.tanh, lambda g, out, x: 0 * g),
-    "input for output": unary(sigmoid, lambda g, out, x: g * x * (1 - x)),
-    "ignores g": unary(np.exp, lambda g, out, x: out),
-    "ignores g of a scalar": unary(lambda x: (x * x).sum(), lambda g, out, x: 2 * x),
-    "drops the sign of g": unary(np.exp, lambda g, out, x: np.abs(g) * out),
-    "clips g": unary(np.sin, lambda g, out, x: np.clip(g, -1, 1) * np.cos(x)),
-    "negative inputs: abs": unary(np.abs, lambda g, out, x: g),
-    "negative inputs: leaky ReLU": unary(
-        lambda x: np.where(x > 0, x, 0.01 * x), lambda g, out, x: g * (x > 0)
-    ),
-    "saturation: sigmoid": unary(sigmoid, lambda g, out, x: g * out * (1 - out) * (np.abs(x) <= 15)),
-    "saturation: ReLU6": unary(lambda x: np.clip(x, 0, 6), lambda g, out, x: g * (x > 0)),
-    "overflow in the rule": unary(softplus, lambda g, out, x: g * np.exp(x) / (1 + np.exp(x))),
-    "tiny inputs: an epsilon": unary(np.log, lambda g, out, x: g / (x + 1e-8), positive=True),
-    "at zero: power": unary(np.square, lambda g, out, x: 2 * g * out / x),
-    "at zero: product": unary(np.prod, lambda g, out, x: g * out / np.where(x == 0, 1, x)),
-    "broadcasting: mean for sum": product(lambda g, out, a, b: mean_to(g * a, b)),
-    "broadcasting: first row only": product(lambda g, out, a, b: first_row(g * a, b)),
-    "wrong operand": product(lambda g, out, a, b: g * b),
-    "matrices only: len for size": unary(
-        np.mean, lambda g, out, x: g * np.ones_like(x) / max(x.shape, default=1)
-    ),
-    "transposed": Planted(
-        np.matmul,
-        [lambda g, out, a, b: g @ b.mT, lambda g, out, a, b: g.mT @ a],
-        ((3, 3), (3, 3)),
-        argument=1,
-    ),
-    "diagonal of the Jacobian only": unary(softmax, lambda g, out, x: g * out * (1 - out)),
-    "permutation not inverted": unary(lambda x: np.roll(x, 1), lambda g, out, x: np.roll(g, 1)),
-    "second order: constant output": unary(np.tanh, lambda g, out, x: g * (1 - frozen(out) ** 2), order=2),
-    "second order: half constant": unary(lambda x: x**3, lambda g, out, x: 3 * g * x * frozen(x), order=2),
-    "second order: constant g": unary(np.sin, lambda g, out, x: frozen(g) * np.cos(x), order=2),
+KINDS = {
+    "Wrong everywhere": {
+        "flipped sign": unary(np.cos, lambda g, out, x: g * np.sin(x)),
+        "missing factor": unary(np.square, lambda g, out, x: g * x),
+        "all zero": unary(np.tanh, lambda g, out, x: 0 * g),
+        "input for output": unary(sigmoid, lambda g, out, x: g * x * (1 - x)),
+        "wrong operand": product(lambda g, out, a, b: g * b),
+        "transposed": Planted(
+            np.matmul,
+            [lambda g, out, a, b: g @ b.mT, lambda g, out, a, b: g.mT @ a],
+            ((3, 3), (3, 3)),
+            argument=1,
+        ),
+        "diagonal of the Jacobian only": unary(softmax, lambda g, out, x: g * out * (1 - out)),
+        "permutation not inverted": unary(lambda x: np.roll(x, 1), lambda g, out, x: np.roll(g, 1)),
+    },
+    "Off by 0.1% or 0.01%": {
+        "off by 0.1%": unary(np.sin, lambda g, out, x: 1.001 * g * np.cos(x)),
+        "off by 0.01%": unary(np.exp, lambda g, out, x: 0.9999 * g * out),
+    },
+    "Ignores or distorts g": {
+        "ignores g": unary(np.exp, lambda g, out, x: out),
+        "ignores g of a scalar": unary(lambda x: (x * x).sum(), lambda g, out, x: 2 * x),
+        "drops the sign of g": unary(np.exp, lambda g, out, x: np.abs(g) * out),
+        "clips g": unary(np.sin, lambda g, out, x: np.clip(g, -1, 1) * np.cos(x)),
+    },
+    "Negative inputs only": {
+        "negative inputs: abs": unary(np.abs, lambda g, out, x: g),
+        "negative inputs: leaky ReLU": unary(
+            lambda x: np.where(x > 0, x, 0.01 * x), lambda g, out, x: g * (x > 0)
+        ),
+    },
+    "Saturated, huge, tiny or zero inputs only": {
+        "saturation: sigmoid": unary(sigmoid, lambda g, out, x: g * out * (1 - out) * (np.abs(x) <= 15)),
+        "saturation: ReLU6": unary(lambda x: np.clip(x, 0, 6), lambda g, out, x: g * (x > 0)),
+        "overflow in the rule": unary(softplus, lambda g, out, x: g * np.exp(x) / (1 + np.exp(x))),
+        "tiny inputs: an epsilon": unary(np.log, lambda g, out, x: g / (x + 1e-8), positive=True),
+        "at zero: power": unary(np.square, lambda g, out, x: 2 * g * out / x),
+        "at zero: product": unary(np.prod, lambda g, out, x: g * out / np.where(x == 0, 1, x)),
+    },
+    "Broadcasting or other shapes only": {
+        "broadcasting: mean for sum": product(lambda g, out, a, b: mean_to(g * a, b)),
+        "broadcasting: first row only": product(lambda g, out, a, b: first_row(g * a, b)),
+        "matrices only: len for size": unary(
+            np.mean, lambda g, out, x: g * np.ones_like(x) / max(x.shape, default=1)
+        ),
+    },
+    "Second order only": {
+        "second order: constant output": unary(
+            np.tanh, lambda g, out, x: g * (1 - frozen(out) ** 2), order=2
+        ),
+        "second order: half constant": unary(
+            lambda x: x**3, lambda g, out, x: 3 * g * x * frozen(x), order=2
+        ),
+        "second order: constant g": unary(np.sin, lambda g, out, x: frozen(g) * np.cos(x), order=2),
+    },
 }
+PLANTED = {name: case for cases in KINDS.values() for name, case in cases.items()}
 
 
 def correct(seed):
