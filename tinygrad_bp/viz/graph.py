@@ -26,11 +26,12 @@ from .style import (
     number,
     row,
     table,
-)  # fmt: skip
+)
 
 MAX_COLUMNS = 10
 _LINE_HEIGHT, _DIGIT_WIDTH = 21, 9  # in points, and generous, so that contents never change a cell's size
 _NOT_FINITE = ("NaN", "∞")
+_COLOURS = {"value": VALUE, "grad": GRADIENT, "so far": GRADIENT, "not yet": MUTED}
 
 Grid = list[list[str]]
 
@@ -47,7 +48,7 @@ def draw(t: Tensor, model: Module | None = None, *, fold: bool = True, max_cards
     if t._node.grad is not None or t._node.released:  # or else any gradients belong to another graph
         for card in sheet.cards:
             if card.node and (grid := grid_of(card.node.grad)):
-                blocks[card] = gradient_block(grid, [grid])
+                blocks[card] = Block("grad", grid, [grid])
     return Picture(compose(sheet, blocks))
 
 
@@ -79,7 +80,6 @@ class Block:
     """The value or the gradient on a card, in room that suits every frame of an animation."""
 
     label: str
-    colour: str
     grid: Grid
     room: Sequence[Grid]
 
@@ -90,18 +90,14 @@ class Block:
         for texts in self.grid + [[]] * (max(map(len, self.room)) - len(self.grid)):
             padded = texts + [""] * (columns - len(texts))
             rows.append(row(*(self._entry(text, width) for text in padded)))
-        label = cell(coloured(self.label, self.colour), align="left", width=58)
+        label = cell(coloured(self.label, _COLOURS[self.label]), align="left", width=58)
         return row(label, cell(table(*rows, padding=1)))
 
     def _entry(self, text: str, width: int) -> str:
         layout = {"align": "right", "width": width, "height": _LINE_HEIGHT}
         if text.endswith(_NOT_FINITE):
             return cell(coloured(text, "white"), bgcolor=ALARM, **layout)
-        return cell(text and coloured(text, self.colour), **layout)
-
-
-def gradient_block(grid: Grid, room: Sequence[Grid]) -> Block:
-    return Block("grad", GRADIENT, grid, room)
+        return cell(text and coloured(text, _COLOURS[self.label]), **layout)
 
 
 def compose(
@@ -136,7 +132,7 @@ def _card(card: Card, gradient: Block | None) -> str:
     title = f"<b>{literal(card.name)}</b>{formula}  {coloured(str(card.value.shape or 'scalar'), '#3c3c3c')}"
     rows = [row(cell(title, colspan=2, bgcolor=FILLS[card.kind], cellpadding=5))]
     if grid := grid_of(card.value):
-        rows.append(Block("value", VALUE, grid, [grid]).markup())
+        rows.append(Block("value", grid, [grid]).markup())
     if gradient:
         rows += ["<hr/>", gradient.markup()]
     return table(*rows, padding=3)

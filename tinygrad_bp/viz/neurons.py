@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,14 @@ class Layer:
         return np.array([grads[net].flat[j] for grads in passes])
 
 
+class _Affine(NamedTuple):
+    source: Node
+    x: Array  # the source's value
+    net: Node
+    weight: Array
+    bias: Array
+
+
 def read_layers(model: Any, x: Any, target: Any, loss: Callable[..., Any]) -> tuple[list[Layer], float]:
     """The layers, inputs first, and E."""
     if isinstance(model, Module):
@@ -55,11 +63,11 @@ def read_layers(model: Any, x: Any, target: Any, loss: Callable[..., Any]) -> tu
         grads = gradients(topological_order(E._node), E._seed(None), keep=True)
 
     parts = [_affine(product, path) for product in products]
-    first_value = parts[0][1]
-    if first_value.size != parts[0][3].shape[1]:
+    first_value = parts[0].x
+    if first_value.size != parts[0].weight.shape[1]:
         raise ValueError(f"draw_network draws one sample, but x has the shape {inputs.shape}; pass one row")
     layers = [Layer(range(1, first_value.size + 1), first_value.ravel())]
-    for (_, _, net, weight, bias), a in zip(parts, [*(part[0] for part in parts[1:]), y._node]):
+    for (_, _, net, weight, bias), a in zip(parts, [*(part.source for part in parts[1:]), y._node]):
         steps = {n: n is not net for n in topological_order(a, net.serial + 1) if n in path}
         if next(reversed(steps)) is not net or a.value.size != len(weight):
             raise ValueError(_NOT_AN_MLP.format("but a connection skips a layer or changes its size"))
@@ -69,8 +77,8 @@ def read_layers(model: Any, x: Any, target: Any, loss: Callable[..., Any]) -> tu
     return layers, E.item()
 
 
-def _affine(product: Node, path: Order) -> tuple[Node, Array, Node, Array, Array]:
-    """A layer's input node and value, net, weight and bias: from `linear`, `W @ a + b` or `a @ W + b`."""
+def _affine(product: Node, path: Order) -> _Affine:
+    """A layer's parts, from `linear`, `W @ a + b` or `a @ W + b`."""
     sides = [i for i, parent in enumerate(product.parents) if parent in path]
     if sides not in ([0], [1]) or product.args[1 - sides[0]].ndim != 2:
         raise ValueError(_NOT_AN_MLP.format("but one of its products has no weight matrix"))
@@ -84,4 +92,4 @@ def _affine(product: Node, path: Order) -> tuple[Node, Array, Node, Array, Array
         for parent, arg in zip(users[0].parents, users[0].args):
             if parent not in path and np.size(arg) in (1, len(weight)):
                 net, bias = users[0], arg
-    return source, value, net, weight, None if bias is None else np.resize(bias, len(weight))
+    return _Affine(source, value, net, weight, None if bias is None else np.resize(bias, len(weight)))

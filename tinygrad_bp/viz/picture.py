@@ -30,7 +30,7 @@ class Picture:
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write the format that the suffix names (.svg, .png, .pdf or .dot), and return the path."""
-        path = Path(path)
+        path = Path(path).expanduser()
         if path.suffix.lower() not in self._suffixes:
             raise ValueError(f"cannot save {path.name!r}: the name must end in {', '.join(self._suffixes)}")
         path.write_bytes(self._render(path.suffix.lower()[1:]))

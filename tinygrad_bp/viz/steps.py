@@ -15,9 +15,9 @@ from ..nn import Module
 from .cards import Card, Sheet
 from .graph import Block, Grid, compose, grid_of
 from .picture import Picture
-from .style import GRADIENT, MUTED, cell, coloured, literal, row, shortened
+from .style import MUTED, cell, coloured, literal, row, shortened
 
-_COLOURS = {"grad": GRADIENT, "so far": GRADIENT, "not yet": MUTED}
+_RELEASED = "backward() released part of this graph: these are the gradients it kept"
 
 
 class Steps(Picture):
@@ -66,18 +66,14 @@ def draw_backward(
         states = [*_states(sheet, senders, seed)]
     except _Released:
         states = [*_states(sheet, senders, None)]
-        note = row(
-            cell(coloured("backward() released part of this graph: these are the gradients it kept", MUTED))
-        )
+        note = row(cell(coloured(_RELEASED, MUTED)))
     titles = [_title(sheet, card, f"Step {i} of {len(senders)}") for i, card in enumerate(senders, 1)]
     # Every frame reserves the same room for each text, so Graphviz gives all of them one layout.
     width = max(sum(9 if c.isascii() and not c.isupper() else 16 for c in title) for title in titles)
     room = {card: [state[card][1] for state in states] for card in states[0]}
     frames = []
     for sender, title, state in zip(senders, titles, states):
-        blocks = {
-            card: Block(label, _COLOURS[label], grid, room[card]) for card, (label, grid) in state.items()
-        }
+        blocks = {card: Block(label, grid, room[card]) for card, (label, grid) in state.items()}
         heading = row(cell(f'<font point-size="16">{literal(title)}</font>', width=width, height=32)) + note
         frames.append(Picture(compose(sheet, blocks, sender, heading)))
     return Steps(frames)
