@@ -226,6 +226,14 @@ def test_resuming_finds_its_data_follows_a_move_and_refuses_other_data(run, monk
     assert "other data" in run("train --resume ../a --data ../other.npz", fails=True)
 
 
+def test_a_checkpoint_is_replaced_only_by_its_own_continuation(run):
+    run(f"{SMALL} --epochs 2 --save a"), run(f"{SMALL} --epochs 1 --save b")
+    before = content("a")
+    assert "--resume" in run(f"{SMALL} --epochs 1 --save a", fails=True)
+    assert "it exists" in run("train --resume b --save a", fails=True)
+    assert content("a") == before
+
+
 def test_other_files_are_neither_resumed_nor_overwritten(run):
     tb.save(tb.nn.Linear(2, 2).state_dict(), "weights")
     Path("notes").write_text("mine")
@@ -237,7 +245,7 @@ def test_other_files_are_neither_resumed_nor_overwritten(run):
     ]:
         before = content(name)
         assert message in run(f"train --resume {name}", fails=True)
-        assert "is not a checkpoint" in run(f"train --save {name}", fails=True)
+        assert "it exists" in run(f"train --save {name}", fails=True)
         assert content(name) == before
 
 

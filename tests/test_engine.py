@@ -312,3 +312,42 @@ def test_many_repeated_rows_add_up(shape):
     np.take(x, rows, axis=0).backward(upstream)
     np.add.at(expected, rows, upstream)
     assert_array_equal(x.grad, expected)
+
+
+def test_a_users_rule_may_overwrite_its_gradient():
+    def rule(g, out, x):
+        g *= 2
+        return g
+
+    double = tb.op(lambda x: 2 * x, rule)
+    x = leaf([1.0, 2.0])
+    ((double(x) + x) * x).sum().backward()
+    assert_array_equal(x.grad, [6, 12])
+    assert_array_equal(tb.hessian(lambda v: ((double(v) + v) * v).sum())(np.ones(2)), 6 * np.eye(2))
+
+
+def test_a_users_op_cannot_change_the_graphs_values():
+    x = leaf([1.0, 2.0])
+    with pytest.raises(ValueError, match="may not write to its inputs"):
+        tb.op(lambda v: np.negative(v, out=v), None)(x)
+    with pytest.raises(ValueError, match="read-only"):
+        tb.op(np.exp, lambda g, out, v: np.multiply(out, g, out=out))(x).sum().backward()
+    assert x.tolist() == [1, 2]
+
+
+def test_a_users_op_may_reuse_its_buffers():
+    forward, backward = np.empty(1), np.empty(1)
+    exp = tb.op(lambda x: np.exp(x, out=forward), lambda g, out, x: np.multiply(g, out, out=backward))
+    a, b = leaf([0.0]), leaf([1.0])
+    (exp(a) + exp(b)).backward()
+    assert_allclose([a.grad, b.grad], [[1], [np.e]])
+
+
+def test_threads_add_to_one_gradient_without_loss():
+    x = leaf(np.ones(200_000))
+    threads = [threading.Thread(target=lambda: [x.sum().backward() for _ in range(50)]) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert_array_equal(x.grad, 200)

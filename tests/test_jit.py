@@ -123,6 +123,10 @@ def test_the_cache_is_bounded():
         (lambda x: x.grad, r"\.grad"),
         (lambda x: x.backward(), "outside jit"),
         (lambda x: types.SimpleNamespace(x=x), "SimpleNamespace"),
+        (lambda x: f"{x.sum():.2f}", "Python number"),
+        (lambda x: tb.optim.SGD([x]).zero_grad(), "zero_grad"),
+        (lambda x: setattr(x, "requires_grad", False), "freezing"),
+        (tb.no_grad()(lambda x: x.__isub__(1)), "updating"),
     ],
 )
 def test_what_depends_on_values_is_refused(f, cause):
@@ -135,6 +139,61 @@ def test_a_shape_that_depends_on_values_is_caught_when_it_changes():
     assert f(ONES, np.array([1, 2])) == 1
     with pytest.raises(TypeError, match="`repeat`.*depends on values"):
         f(ONES, np.array([2, 2]))
+
+
+def test_a_captured_layer_cannot_be_frozen_while_tracing():
+    layer = nn.Linear(2, 2)
+
+    def f(x):
+        out = layer.requires_grad_(False)(x)
+        layer.requires_grad_(True)
+        return out + layer(x)
+
+    with pytest.raises(TypeError, match="freezing"):
+        tb.jit(f)(ONES)
+
+
+def test_catching_an_error_is_a_branch():
+    def inverse_or_zero(a):
+        try:
+            return np.linalg.inv(a)
+        except np.linalg.LinAlgError:
+            return a * 0
+
+    with pytest.raises(TypeError, match="catching LinAlgError"):
+        tb.jit(inverse_or_zero)(leaf(np.ones((2, 2))))
+
+
+def test_a_rule_with_its_own_randomness_is_refused():
+    rng = np.random.default_rng(0)
+    noisy = tb.op(lambda x: x, lambda g, out, x: g * rng.random())
+    with pytest.raises(TypeError, match="random"):
+        tb.jit(lambda x: noisy(x).sum())(leaf(ONES))
+
+
+def test_arrays_keep_their_type_and_scalars_add_up():
+    def f(x):
+        total = x.sum()
+        total += 1
+        return total * (2 if isinstance(x, np.ndarray) else 3) * (5 if isinstance(total, float) else 7)
+
+    assert tb.jit(f)(ONES) == 30
+
+
+def test_what_the_function_does_not_read_causes_no_new_trace(monkeypatch):
+    inner = tb.jit(lambda x: x * 2)
+    f, runs = counting(lambda x: inner(x).sum())
+    for n in range(1, 4):
+        monkeypatch.setitem(globals(), "sum", n)
+        inner(np.ones(n))
+        assert f(ONES) == 4
+    assert len(runs) == 2
+
+
+def test_tracing_on_every_call_is_reported():
+    f = tb.jit(lambda x, step: x * step)
+    with pytest.warns(UserWarning, match="each of 32 calls"):
+        assert [f(ONES, step)[0] for step in range(32)] == [*range(32)]
 
 
 def test_writes_to_arguments():

@@ -50,7 +50,7 @@ def test_layers_in_lists_tuples_and_dicts_are_found():
         heads={"a": (nn.ReLU(), [nn.Linear(2, 2, bias=False)])},
         scale=leaf(1.0),
         constant=tb.Tensor(1.0),
-        activation=leaf(1.0) * 2,
+        activation=nn.Linear(1, 1)(np.ones(1)) * 2,
     )
     assert names(model) == [
         "layers.0.weight",
@@ -59,6 +59,26 @@ def test_layers_in_lists_tuples_and_dicts_are_found():
         "heads.a.1.0.weight",
         "scale",
     ]
+
+
+@pytest.mark.parametrize("wrap", [tb.jit, tb.checkpoint, lambda layer: tb.jit(tb.checkpoint(layer))])
+def test_a_transformed_layer_is_still_trained_switched_and_copied(wrap):
+    model = nn.Sequential(wrap(nn.Sequential(nn.Linear(2, 2), nn.Dropout(1.0))))
+    assert names(model) == ["0.0.weight", "0.0.bias"]
+    assert not model(np.ones(2)).numpy().any() and model.eval()(np.ones(2)).numpy().all()
+    twins, before = [copy.deepcopy(model), pickle.loads(pickle.dumps(model))], model.state_dict()
+    take_a_step(model)
+    assert_allclose(model.state_dict()["0.0.bias"], before["0.0.bias"] - 0.3, rtol=1e-6)
+    for twin in twins:
+        assert_allclose(twin(np.zeros(2)).numpy(), before["0.0.bias"])
+
+
+def test_a_computed_tensor_cannot_pass_for_a_parameter():
+    layer = nn.Linear(2, 2)
+    with pytest.raises(TypeError, match=r"\.weight\.data"):
+        layer.weight = layer.weight - 0.1
+    with pytest.raises(TypeError, match="scale the array first"):
+        layer.gain = nn.Parameter(np.ones(2)) * 0.01
 
 
 def test_layers_in_a_set_are_refused():
@@ -186,10 +206,11 @@ def test_repr_shows_the_layers_and_counts():
     model = nn.MLP([784, 10, 2], output="softmax")
     model[2].requires_grad_(False)
     assert repr(model).splitlines() == [
-        "MLP((3): softmax",
+        "MLP(",
         "  (0): Linear(in_features=784, out_features=10)  # 7,850 parameters",
         "  (1): ReLU()",
         "  (2): Linear(in_features=10, out_features=2)  # 22 parameters, 22 frozen",
+        "  (3): softmax",
         ")  # 7,872 parameters, 22 frozen",
     ]
 

@@ -177,3 +177,20 @@ def test_clipping_huge_and_infinite_gradients():
     w.grad = [np.inf, 0]
     with pytest.raises(FloatingPointError, match="norm is inf"):
         clip_grad_norm_(w, 1)
+
+
+def test_adam_keeps_small_gradients_of_float16_parameters():
+    w = leaf([1.0, 1.0], np.float16)
+    w.grad = [1e-4, 0]
+    Adam([w], lr=0.25).step()
+    assert (w.tolist(), w.dtype) == ([0.75, 1], np.float16)
+
+
+def test_what_an_optimizer_lacks_is_named():
+    w = leaf([1.0])
+    with pytest.raises(TypeError, match="parameter groups"):
+        SGD([{"params": [w]}])
+    optimizer, w.grad = SGD([w]), [1.0]
+    optimizer.momentum = 0.9
+    with pytest.raises(ValueError, match="without momentum"):
+        optimizer.step()

@@ -275,3 +275,29 @@ def test_copies_are_independent(duplicate):
     assert (x2.name, x.grad.tolist(), h2.grad.tolist()) == ("x", [1, 1], [1, 1])
     assert all(p.grad is None for p in model.parameters())
     assert all(p.grad is not None and type(p) is tb.nn.Parameter for p in model2.parameters())
+
+
+@pytest.mark.parametrize(
+    "write", [lambda data: np.add.at(data, [0, 0], 1), lambda data: np.add(data, [2, 0], out=data)]
+)
+def test_a_ufunc_that_writes_to_data_changes_the_tensor_and_not_the_graph(write):
+    x = leaf([1.0, 2.0])
+    y = (x * x).sum()
+    write(x.data)
+    y.backward()
+    assert (x.tolist(), x.grad.tolist()) == ([3, 2], [2, 4])
+
+
+def test_a_scalar_that_became_a_leaf_is_updated_in_place():
+    x = alias = tb.Tensor([1.0, 2.0]).sum()
+    x.requires_grad = True
+    with tb.no_grad():
+        alias -= 1
+    assert (x.item(), round(x / 3, 2)) == (2, 0.67)
+
+
+def test_operators_without_a_derivative_work_in_place():
+    x = alias = tb.Tensor([5, 6])
+    alias //= 2
+    alias |= 8
+    assert x.tolist() == [10, 11]

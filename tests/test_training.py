@@ -159,3 +159,21 @@ def test_accuracy_puts_each_layers_mode_back():
     model[1].eval()
     accuracy(model, X, Y)
     assert [layer.training for layer in model] == [True, False, True, True, True]
+
+
+def test_arguments_that_could_not_train_the_model_are_refused():
+    (model, own), (_, other) = make(), make()
+    with pytest.raises(ValueError, match="another model's"):
+        tb.fit(model, F.cross_entropy, other, (X, Y), epochs=1)
+    with pytest.raises(TypeError, match="pair of arrays"):
+        tb.fit(model, F.cross_entropy, own, tb.datasets.batches(X, Y, batch_size=5), epochs=1)
+
+
+def test_a_jitted_model_trains_like_the_plain_one():
+    losses = []
+    for wrap in (tb.jit, lambda model: model):
+        model, optimizer = make()
+        losses.append(
+            tb.fit(wrap(model), F.cross_entropy, optimizer, (X, Y), epochs=2, validation=(X, Y)).loss
+        )
+    assert losses[0] == pytest.approx(losses[1], rel=1e-5)

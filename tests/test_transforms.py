@@ -323,3 +323,28 @@ class TestDetectAnomaly:
             thread.join()
         make_nan()
         assert np.isnan(results).tolist() == [True, True]
+
+
+def test_a_function_that_bypasses_its_argument_is_refused():
+    model = tb.nn.Linear(3, 1)
+    with pytest.raises(ValueError, match="ignores its argument"):
+        tb.grad(lambda parameters: model(X).sum())(model.parameters())
+
+
+def test_a_tall_jacobian_takes_one_pass_for_each_input():
+    t, calls = np.linspace(0, 1, 500), []
+    counted = tb.op(np.positive, lambda g, out, x: calls.append(1) or g)
+    by_rate, by_scale = tb.jacobian(lambda k, a: counted(a * np.exp(k * t)), (0, 1))(0.5, np.array([2.0]))
+    assert_allclose(by_rate, 2 * t * np.exp(0.5 * t))
+    assert_allclose(by_scale, np.exp(0.5 * t)[:, None])
+    assert len(calls) == 1
+    assert_allclose(tb.hessian(lambda k: np.exp(k * t))(0.5), t * t * np.exp(0.5 * t))
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_tall_jacobian_survives_discards_and_rules_for_arrays_only():
+    t = np.arange(-20.0, 20) + 0.5
+    expected = np.where(t > 0, np.sqrt(np.abs(t)) / 2, 0)
+    assert_allclose(tb.jacobian(lambda k: np.where(t > 0, np.sqrt(k * t), 0))(1.0), expected)
+    double = tb.op(lambda x: 2 * x, lambda g, out, x: 2 * np.asarray(g))
+    assert_allclose(tb.jacobian(lambda k: double(k * t))(1.0), 2 * t)

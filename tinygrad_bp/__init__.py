@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .core import Tensor, no_grad, op, supported_functions
-from .core.random import get_rng_state, manual_seed, set_rng_state
 from .ops.activations import log_softmax, logsumexp, relu, sigmoid, softmax
+from .random import get_rng_state, manual_seed, set_rng_state
 
 if TYPE_CHECKING:
     from . import datasets, nn, optim, testing
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .transforms import checkpoint, grad, hessian, jacobian, jvp, value_and_grad, vjp
     from .viz import draw, draw_backward, draw_network
 
+__version__ = "0.1.0"
 __all__ = [
     "Tensor", "checkpoint", "datasets", "detect_anomaly", "draw", "draw_backward", "draw_network", "explain",
     "fit", "get_rng_state", "grad", "hessian", "jacobian", "jit", "jvp", "load", "log_softmax", "logsumexp",

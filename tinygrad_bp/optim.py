@@ -31,6 +31,8 @@ class Optimizer:
         if not listed:
             raise ValueError("the optimiser got no parameters")
         for i, param in enumerate(listed):
+            if isinstance(param, dict):
+                raise TypeError("there are no parameter groups; make one optimiser for each group")
             if not isinstance(param, Tensor) or param._node.op is not None:
                 raise TypeError(
                     f"parameter {i} is not a leaf tensor; make it with Tensor(..., requires_grad=True)"
@@ -43,12 +45,15 @@ class Optimizer:
                 raise ValueError(f"`{name}` must be a finite number of at least 0, not {value}")
             setattr(self, name, float(value))
         self._steps = [0] * len(self.params)
-        self._buffers = [{name: np.zeros(p.shape, p.dtype) for name in buffers} for p in self.params]
+        self._buffers = [
+            {name: np.zeros(p.shape, np.promote_types(p.dtype, np.float32)) for name in buffers}
+            for p in self.params
+        ]
 
     def zero_grad(self) -> None:
         """Set every parameter's gradient to `None`."""
         for param in self.params:
-            param._grad = None
+            param.grad = None
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
@@ -58,17 +63,26 @@ class Optimizer:
         for i, param in enumerate(self.params):
             if param._grad is not None and param._node.requires_grad:
                 self._steps[i] += 1
-                value = param._read()
-                change = self._change(value, param._grad, lr, self._steps[i], **self._buffers[i])
+                value, g = param._read(), param._grad
+                g = g if g.itemsize > 2 else g.astype(np.float32)  # float16 would round g² and eps to 0
+                change = self._change(value, g, lr, self._steps[i], **self._buffers[i])
                 change += value
                 # In a loaded file's layout: a product's rounding can depend on it, and resuming is exact.
-                param._replace(np.asarray(change, order="C"))
+                param._replace(np.asarray(change, value.dtype, order="C"))
 
     # From (value, gradient, lr, step number, **buffers) to a new array, which `step` adds the value to.
     _change: Callable[..., Array]
 
     def _decayed(self, g: Array, value: Array) -> Array:
         return g + self.weight_decay * value if self.weight_decay else g
+
+    @staticmethod
+    def _accelerate(velocity: Array, momentum: float, g: Array) -> Array:
+        if velocity is None:
+            raise ValueError("an optimiser that was made without momentum cannot gain it; make a new one")
+        velocity *= momentum
+        velocity += g
+        return velocity
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """A flat copy of the settings, step counts and running averages, for `tb.save`."""
@@ -110,8 +124,7 @@ class SGD(Optimizer):
     def _change(self, value: Array, g: Array, lr: float, step: int, velocity: Array = None) -> Array:
         g = self._decayed(g, value)
         if self.momentum:
-            velocity *= self.momentum
-            velocity += g
+            velocity = self._accelerate(velocity, self.momentum, g)
             g = g + self.momentum * velocity if self.nesterov else velocity
         return g * -lr
 
@@ -204,11 +217,7 @@ class RMSprop(Optimizer):
         mean_square *= self.alpha
         mean_square += (1 - self.alpha) * g * g
         g = g / (np.sqrt(mean_square) + self.eps)
-        if self.momentum:
-            velocity *= self.momentum
-            velocity += g
-            g = velocity
-        return g * -lr
+        return (self._accelerate(velocity, self.momentum, g) if self.momentum else g) * -lr
 
 
 def cosine_decay(lr: float, steps: int, final_lr: float = 0) -> Callable[[int], float]:

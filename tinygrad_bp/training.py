@@ -9,10 +9,10 @@ import numpy as np
 from tqdm import tqdm
 
 from .core import Array, Tensor, no_grad
-from .core.random import get_rng_state, set_rng_state
 from .datasets import batches
 from .nn import Module
 from .optim import Optimizer
+from .random import get_rng_state, set_rng_state
 from .state import fitted_state
 
 Examples = tuple[Any, Any]  # inputs and targets, with one example in each row
@@ -55,6 +55,10 @@ def fit(
 
     A loss or a weight that is not finite raises FloatingPointError.
     """
+    if not isinstance(train, tuple | list) or len(train) != 2:
+        raise TypeError("`train` must be a pair of arrays, (x, y), which fit cuts into batches itself")
+    if not hasattr(model, "state_dict"):
+        raise TypeError("fit takes an nn.Module; to speed it up, pass tb.jit(model)")
     loader = batches(*train, batch_size=batch_size)
     if not len(loader) or epochs < 0:
         raise ValueError(f"cannot fit {len(train[0])} examples for {epochs} epochs")
@@ -77,6 +81,8 @@ def fit(
                 loss.backward()
                 if not math.isfinite(value := loss.item()):
                     raise _diverged(f"the loss is {value}", epoch, step, (x, y), optimizer.lr)
+                if step == 0 and all(param._grad is None for param in optimizer.params):
+                    raise ValueError("no parameter of the optimiser got a gradient; is it another model's?")
                 optimizer.step()
                 total += value
                 bar.update()

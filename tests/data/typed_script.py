@@ -33,6 +33,9 @@ error.backward()
 with tb.no_grad():
     w -= 0.1 * w.grad
 w.data -= 0.1 * w.grad
+bias = nn.Parameter(np.zeros(3))
+with tb.no_grad():
+    bias -= 0.1
 tb.draw(error).save("graph.dot")
 tb.testing.gradcheck(lambda v: v.exp().mean(), np.ones(3))
 print(tb.grad(np.tanh)(1.0), error.item(), w.numpy().shape)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from .. import __version__
 from ..nn.mlp import INITS
 from .demo import demo
 from .recipes import RECIPES
@@ -38,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("tinygrad-bp", description="A small autograd framework on NumPy.")
+    parser.add_argument("--version", action="version", version=__version__)
     parser.set_defaults(command=parser.print_help)
     commands = parser.add_subparsers(title="commands")
 

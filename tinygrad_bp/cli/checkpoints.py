@@ -37,13 +37,13 @@ class Checkpoint:
             raise ValueError(f"{path} is not a checkpoint from `tinygrad-bp train --save`") from None
 
 
-def check_destination(path: Path) -> None:
-    """Refuse, before any training, a `--save` that would fail or would replace some other kind of file."""
+def check_destination(path: Path, resumed: Path | None) -> None:
+    """Refuse, before any training, a `--save` that would fail or would replace anything but this run."""
     path = path.expanduser()
     if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise OSError(f"cannot save to {path}: it must be a file in a folder that exists and is writable")
-    if path.exists() and path.stat().st_size:
-        try:
-            Checkpoint.read(path)
-        except ValueError:
-            raise FileExistsError(f"cannot save to {path}: it exists and is not a checkpoint") from None
+    if path.exists() and path.stat().st_size and not (resumed and path.samefile(resumed.expanduser())):
+        raise FileExistsError(
+            f"cannot save to {path}: it exists. To continue the run in it, add --resume with the same file; "
+            "to start again, delete it or choose another name"
+        )

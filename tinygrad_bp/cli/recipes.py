@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 
 from .. import nn, optim
 from ..core import Tensor
-from ..core.random import manual_seed
 from ..nn import functional as F
+from ..random import manual_seed
 from ..training import Examples, History, fit
 
 CLASSES = 10

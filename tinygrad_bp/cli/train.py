@@ -27,7 +27,7 @@ def train(
         earlier.settings if earlier else RECIPES[overrides.get("recipe", "modern")], overrides
     )
     if save:
-        check_destination(save)
+        check_destination(save, resume)
     if data is None:
         data = earlier.data if earlier else "digits"
     source = data if data in BUILT_IN else str(Path(data).expanduser().absolute())

@@ -15,7 +15,7 @@ from ..trees import tree_map
 from .source import define
 from .standalone import StandaloneWriter
 from .symbols import Symbol
-from .trace import STATIC, Trace, is_array, trace_purely
+from .trace import STATIC, Trace, is_array, refusing_randomness, trace_purely
 
 
 class Explanation:
@@ -52,7 +52,8 @@ def explain(f: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation
     bound.apply_defaults()
     with using(recording=True):
         trace, guard = trace_purely(f, bound.args, bound.kwargs)
-    grads = _gradients(trace)
+    with refusing_randomness(guard):
+        grads = _gradients(trace)
     if "np" in signature.parameters:
         raise ValueError("explain needs the name `np` for NumPy; rename that parameter")
 

@@ -4,6 +4,7 @@ The walk follows closures, the globals and attributes that the code names, and a
 Tensors need no guard on their values, because they are inputs of the generated code.
 """
 
+import dis
 import random
 import sys
 from collections import deque
@@ -105,7 +106,8 @@ class Guard:
             self._owners.append((function, path, set()))
             for attribute in ("__defaults__", "__kwdefaults__"):
                 self._watch(path, getattr, function, attribute)
-            for name in sorted(names & function.__globals__.keys()):
+            read = names if names & {"globals", "eval"} else set(_globals_in(function.__code__))
+            for name in sorted(read & function.__globals__.keys()):
                 self._watch(name, function.__globals__.get, name)
             self._pending.extend((sys.modules.get(name), name) for name in names)  # imports inside it
 
@@ -155,6 +157,14 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(constant)
         elif isinstance(constant, str):
             yield constant
+
+
+def _globals_in(code: CodeType) -> Iterator[str]:
+    """Not attributes: `self.loss` must not make the training loop's global `loss` count as captured."""
+    yield from (i.argval for i in dis.get_instructions(code) if i.opname.endswith(("_GLOBAL", "_NAME")))
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _globals_in(constant)
 
 
 def _cell_contents(cell: CellType) -> Any:

@@ -1,7 +1,8 @@
 """`jit`: a function as one op, whose forward function and rule are generated code."""
 
+import warnings
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, partial, wraps
+from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -13,10 +14,11 @@ from ..core.dispatch import DIFFERENTIABLE
 from ..core.graph import Node, Order
 from ..core.modes import current_modes
 from ..core.tensor import wrap
+from ..transforms.wrapping import in_place_of
 from ..trees import leaves, with_leaves
 from .source import Writer, define, needed
 from .symbols import Member, Symbol, TraceError, fingerprint, symbols_in
-from .trace import STATIC, Trace, is_array, trace_purely, value_of
+from .trace import STATIC, Trace, is_array, refusing_randomness, trace_purely, value_of
 
 CACHE_SIZE = 16  # programs for one function; the one unused for longest makes room
 _LARGE = 32_768  # bytes, from which freeing an array early keeps the processor's cache warm
@@ -32,26 +34,43 @@ def jit(f: Callable[P, R]) -> Callable[P, R]:
     it reads are live inputs. It is traced again when an array's shape or dtype changes, or any other
     argument or captured value. Inside a transform or `detect_anomaly`, `f` runs as it is.
     """
-    programs: list[tuple[Hashable, Program]] = []
+    programs = _Cache()
 
-    @wraps(f, updated=())
     def jitted(*args: Any, **options: Any) -> Any:
-        nonlocal programs
         modes = current_modes()
         if modes.in_transform or modes.watcher or modes.tracer:
             return f(*args, **options)
         inputs: list[Any] = []
         key = modes, _signature(args, inputs), _signature(options, inputs) if options else None
-        for entry in programs:
+        return programs.get(key, f, args, options).run(inputs)
+
+    return in_place_of(f, jitted, jit)
+
+
+class _Cache:
+    __slots__ = ("entries", "misses")  # guards skip our slots, so a cache never counts as captured state
+
+    def __init__(self) -> None:
+        self.entries: list[tuple[Hashable, Program]] = []
+        self.misses = 0  # in a row
+
+    def get(self, key: Hashable, f: Callable[..., Any], args: Sequence[Any], options: Any) -> "Program":
+        for entry in self.entries:
             if entry[0] == key and entry[1].is_current():
+                self.misses = 0
                 break
         else:
             entry = key, Program(f, args, options)
-        if not programs or entry is not programs[0]:
-            programs = [entry, *(other for other in programs if other is not entry)][:CACHE_SIZE]
-        return entry[1].run(inputs)
-
-    return jitted
+            self.misses += 1
+            if self.misses == 2 * CACHE_SIZE:
+                warnings.warn(
+                    f"jit traced the function on each of {self.misses} calls, which is slower than no jit. "
+                    "Pass a number or captured array that keeps changing as a NumPy argument of fixed shape",
+                    stacklevel=3,
+                )
+        if not self.entries or entry is not self.entries[0]:
+            self.entries = [entry, *(other for other in self.entries if other is not entry)][:CACHE_SIZE]
+        return entry[1]
 
 
 def _signature(item: Any, inputs: list[Any]) -> Any:
@@ -91,10 +110,11 @@ class Program:
         self._kinds = [Tensor if isinstance(out, Tensor) else type(out) for out in outputs]
         orders = [trace.order(out) if current_modes().recording else {} for out in outputs]
         name = getattr(f, "__name__", "jit").replace("<lambda>", "jit")
-        self._rules = [
-            _Rule(name, trace, out, order, positions) if order else None
-            for out, order in zip(outputs, orders)
-        ]
+        with refusing_randomness(self._guard):
+            self._rules = [
+                _Rule(name, trace, out, order, positions) if order else None
+                for out, order in zip(outputs, orders)
+            ]
         self._records = any(self._rules)
         saved = [rule.saved if rule else () for rule in self._rules]
         results = [*map(value_of, outputs)], [*trace.writes.values()], saved, trace.tape.draws

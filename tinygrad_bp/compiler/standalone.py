@@ -11,10 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from ..core.arrays import shielded
 from .source import Writer, numpy_name
 from .symbols import TraceError
 
 LONGEST_LITERAL = 200  # entries
+
+
+def _is_shield(function: Any) -> bool:
+    return isinstance(function, FunctionType) and function.__code__ in shielded.__code__.co_consts
 
 
 class StandaloneWriter(Writer):
@@ -57,6 +62,7 @@ class StandaloneWriter(Writer):
     def _define_function(self, function: Any, op_name: str | None) -> None:
         """Copy a function's definition, with those of the functions that it calls."""
         label = op_name or getattr(function, "__name__", type(function).__name__)
+        known_as, function = function, function.__wrapped__ if _is_shield(function) else function
         refusal = f"cannot write out `{label}`: it is not a lambda or `def` that uses NumPy alone"
         if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
             raise TraceError(refusal)
@@ -67,7 +73,7 @@ class StandaloneWriter(Writer):
         if not isinstance(definition, ast.FunctionDef) or hasattr(function, "__wrapped__"):
             raise TraceError(refusal)
         definition.name, definition.returns, definition.decorator_list = self.fresh(label), None, []
-        self._defined[id(function)] = definition.name, function
+        self._defined[id(known_as)] = definition.name, known_as
         for node in ast.walk(definition):
             if isinstance(node, ast.arg):
                 node.annotation = None

@@ -73,6 +73,8 @@ class Symbol(Symbolic, NDArrayOperatorsMixin):
         self.operands: list[Symbol] = symbols_in((args, options))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if options.get("out", [None])[0] is self and isinstance(self.example, np.generic):
+            del options["out"]  # `+=` on a scalar makes a new one
         if any(isinstance(item, Tensor) for item in inputs) and "out" not in options:
             return NotImplemented  # the tensor records the op, and comes back with its value
         if method == "at":
@@ -98,6 +100,11 @@ class Symbol(Symbolic, NDArrayOperatorsMixin):
             return lambda *args, **options: self.tape.record(Member(name), (self, *args), options)
         raise AttributeError(f"cannot trace the array attribute `{name}`")
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """So that the user's `isinstance(x, np.ndarray)` takes the branch that it takes without `jit`."""
+        return type(self.example) if isinstance(self.example, np.ndarray | np.generic) else Symbol
+
     def __getitem__(self, index: Any) -> Any:
         return self.tape.record(operator.getitem, (self, index), {})
 
@@ -109,6 +116,9 @@ class Symbol(Symbolic, NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} array of shape {self.shape}>"
+
+    def __format__(self, spec: str) -> str:
+        return _number() if spec else repr(self)
 
     __hash__ = object.__hash__
     __bool__ = _branch
@@ -129,6 +139,7 @@ class Tape:
         self.symbols: list[Symbol] = []
         self.draws: list[Symbol] = []  # random ops, which are neither shared nor dropped
         self.end_of_forward = 0  # the position at which the backward pass begins
+        self.failure: Exception | None = None  # a call that failed for these values, and may not for others
         self.known: dict[Hashable, Any] = {}
         self._constants: dict[Hashable, Array] = {}
 
@@ -162,13 +173,17 @@ class Tape:
             leaf = leaf._read()
         if isinstance(leaf, Symbol) and leaf.tape is not self:
             raise TraceError("a traced value was kept after its call; return it instead of storing it")
-        if isinstance(leaf, np.ndarray):
+        if issubclass(type(leaf), np.ndarray):
             return self._constants.setdefault(fingerprint(leaf), np.array(leaf))
         return leaf
 
     def _evaluate(self, function: Function, args: Any, options: dict[str, Any]) -> Any:
-        with using(tracer=None):
-            result = function(*tree_map(example_of, args), **tree_map(example_of, options))
+        try:
+            with using(tracer=None):
+                result = function(*tree_map(example_of, args), **tree_map(example_of, options))
+        except (ValueError, ArithmeticError, IndexError) as error:
+            self.failure = error
+            raise
         if result is None:
             _write()
         if type(result) is float:  # a user's op may return one
@@ -192,7 +207,7 @@ class Tape:
 def _with_plain_factor(a: Array, b: Array) -> tuple[Array, Array]:
     """Write a constant factor whose entries are all equal, such as a sum's gradient, as one number."""
     symbol, factor = (a, b) if isinstance(a, Symbol) else (b, a)
-    if isinstance(factor, np.ndarray | np.floating) and factor.dtype == symbol.dtype and factor.size:
+    if issubclass(type(factor), np.ndarray | np.floating) and factor.dtype == symbol.dtype and factor.size:
         fits = factor.dtype.kind == "f" and np.broadcast_shapes(factor.shape, symbol.shape) == symbol.shape
         if fits and np.all(factor == factor.flat[0]):
             number = float(factor.flat[0])

@@ -1,6 +1,7 @@
 """One run of a function on symbols. The ops and rules are the ordinary ones; only the arrays differ."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from ..core.backward import Shares, apply_rules, propagate
 from ..core.discards import gradients
 from ..core.graph import Node, Op, Order, leading_to, next_serial, topological_order
 from ..core.modes import using
-from ..core.random import get_rng_state, set_rng_state
 from ..core.tensor import wrap
+from ..random import get_rng_state, set_rng_state
 from ..trees import leaves, tree_map
 from .guards import Guard
 from .symbols import Symbol, Tape, TraceError, fingerprint, symbols_in
@@ -38,8 +39,13 @@ class Trace:
         args, options = tree_map(self._argument, (args, options))
         with using(tracer=self):
             self.output = tree_map(self._result, f(*args, **options))
+        if failure := self.tape.failure:
+            raise TraceError(f"cannot trace catching {failure!r}: that is a branch on values") from failure
         self.tape.end_of_forward = len(self.tape.symbols)
-        self.writes = {s: t._value for s, t in self._stand_ins.items() if self._was_written(s, t)}
+        trained = {*self.leaves.values()}
+        self.writes = {
+            s: t._value for s, t in self._stand_ins.items() if self._was_written(s, t, s in trained)
+        }
 
     def _argument(self, leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
@@ -71,10 +77,14 @@ class Trace:
             raise TraceError(f"cannot trace a result of type {type(leaf).__name__}; return a tuple or a dict")
         return leaf
 
-    def _was_written(self, symbol: Symbol, stand_in: Tensor) -> bool:
+    def _was_written(self, symbol: Symbol, stand_in: Tensor, trained: bool) -> bool:
         if stand_in._unmerged or stand_in._node.op is not None:
             raise TraceError(
                 "cannot trace an in-place write to an argument or a captured tensor; copy it first"
+            )
+        if self.leaves.get(stand_in._node) is not symbol and (stand_in.requires_grad or trained):
+            raise TraceError(
+                "cannot trace updating, freezing or thawing a tensor that is trained; do that outside"
             )
         return stand_in._value is not symbol
 
@@ -135,6 +145,17 @@ def value_of(leaf: Any) -> Array:
     return leaf._value if isinstance(leaf, Tensor) else leaf
 
 
+@contextmanager
+def refusing_randomness(guard: Guard) -> Iterator[None]:
+    states = guard.random_states()
+    yield
+    if states != guard.random_states():
+        raise TraceError(
+            "the function draws its own random numbers, which later calls would reuse. "
+            "Draw them outside and pass them as an argument; nn.Dropout is safe"
+        )
+
+
 def trace_purely(f: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> tuple[Trace, Guard]:
     """Trace twice, which shows up a function whose result depends on more than its inputs."""
     objects = [leaf for leaf in leaves((args, options)) if not (isinstance(leaf, Tensor) or is_array(leaf))]
@@ -145,15 +166,10 @@ def trace_purely(f: Callable[..., Any], args: Sequence[Any], options: dict[str, 
         before = Guard(roots)
         if before.leak:
             raise TraceError(f"the function stores a traced value in `{before.leak}`; return it instead")
-        states = before.random_states()
-        second = Trace(f, args, options)
+        with refusing_randomness(before):
+            second = Trace(f, args, options)
     finally:
         set_rng_state(library_state)
-    if states != before.random_states():
-        raise TraceError(
-            "the function draws its own random numbers, which later calls would reuse. "
-            "Draw them outside and pass them as an argument; nn.Dropout is safe"
-        )
     if first != second.summary() or not before.holds_but_for_appends():
         raise TraceError(
             "the function is not pure: it changes what it captured, or two calls with the same inputs "

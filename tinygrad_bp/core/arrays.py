@@ -1,6 +1,8 @@
 """The border between users' arrays and the engine's, which nobody may ever write to."""
 
 from collections.abc import Callable
+from copy import copy
+from functools import wraps
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,8 +43,27 @@ def read_only(value: Array) -> Array:
     return value
 
 
-def _in_place(ufunc: np.ufunc) -> Callable[["Data", Any], "Data"]:
-    return lambda data, other: data._write(lambda array: ufunc(array, other, out=array), in_place=True)
+def shielded(function: Any, writable: int | None = None) -> Any:
+    """Keep a user's forward function or rule from changing the graph's arrays, now or later.
+
+    Its arguments are read-only, except for a copy of the one at `writable`, and its result is copied.
+    """
+    home = str(getattr(function, "__module__", "")).partition(".")[0]
+    if function is None or isinstance(function, np.ufunc) or home in ("numpy", "_operator", "tinygrad_bp"):
+        return function
+
+    @wraps(function, updated=())
+    def call(*args: Any, **options: Any) -> Any:
+        args = tuple(_copied(arg) if i == writable else read_only(arg) for i, arg in enumerate(args))
+        return _copied(function(*args, **{key: read_only(option) for key, option in options.items()}))
+
+    return call
+
+
+def _copied(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return [*map(_copied, value)]
+    return copy(value) if hasattr(value, "shape") and not isinstance(value, Symbolic) else value
 
 
 class Data(np.ndarray[Any, Any]):
@@ -78,14 +99,21 @@ class Data(np.ndarray[Any, Any]):
     def __setitem__(self, index: Any, value: Any) -> None:
         self._write(lambda array: array.__setitem__(index, value))
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        target = inputs[0] if method == "at" else options.get("out", [None])[0]
+
+        def run(array: Array) -> Any:
+            def plain(x: Any) -> Any:
+                if type(x) is tuple:
+                    return tuple(map(plain, x))
+                return array if x is target else x.view(np.ndarray) if isinstance(x, Data) else x
+
+            return getattr(ufunc, method)(*plain(inputs), **{key: plain(x) for key, x in options.items()})
+
+        return target._write(run, in_place=method != "at") if isinstance(target, Data) else run(target)
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array.view(np.ndarray)
 
     def __repr__(self) -> str:
         return repr(self.view(np.ndarray))
-
-    __iadd__: Any = _in_place(np.add)
-    __isub__: Any = _in_place(np.subtract)
-    __imul__: Any = _in_place(np.multiply)
-    __itruediv__: Any = _in_place(np.divide)
-    __ipow__: Any = _in_place(np.power)

@@ -60,7 +60,8 @@ def propagate(order: Order, seed: Array, step: Step = apply_rules, keep: bool = 
         if node.released:
             raise RuntimeError(
                 "an earlier backward() released this graph; pass retain_graph=True to that call, "
-                "or use .detach() on a tensor that is carried over from an earlier step"
+                "or use .detach() on a tensor that is carried over from an earlier step. "
+                "To update a weight, write `w.data -= step`, not `w = w - step`"
             )
         g = grads[node]
         for position, share in step(node, g, order).items():

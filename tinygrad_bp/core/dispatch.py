@@ -21,7 +21,9 @@ METHODS: dict[str, Function] = {}  # methods of tensors and of ufuncs, by name
 
 def name_of(function: Function) -> str:
     """The way to spell one of NumPy's functions, such as `np.linalg.det`."""
-    module = getattr(function, "__module__", None) or "numpy"  # older ufuncs have none
+    module = getattr(function, "__module__", None) or "numpy"  # older ufuncs, and SciPy's, have none
+    if module == "numpy" and not hasattr(np, function.__name__):
+        return function.__name__
     return f"{module}.{function.__name__}".replace("numpy", "np", 1)
 
 

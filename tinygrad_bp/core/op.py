@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, Symbolic, as_array
+from .arrays import Array, Symbolic, as_array, shielded
 from .graph import Node, Op
 from .modes import current_modes
 from .tensor import Tensor, wrap
@@ -26,7 +26,7 @@ def op(
     """Declare a differentiable op from `forward(*inputs, **options)` and one rule for each input.
 
     `rule(g, out, *inputs, **options)` turns the gradient `g` of the output into that input's gradient.
-    Write it in plain NumPy and change none of its arguments: it also runs on tensors, for higher
+    Write it in plain NumPy, where only `g` may be changed in place: it also runs on tensors, for higher
     derivatives. The engine undoes broadcasting and restores the dtype. An input whose rule is `None`
     has no derivative. The op returns a tensor, or an ndarray if no input is a tensor.
 
@@ -37,6 +37,8 @@ def op(
     hint: how to fix operands whose shapes do not fit.
     """
     name = name or getattr(forward, "__name__", "op")
+    forward, joint_rule = shielded(forward), shielded(joint_rule, writable=1)
+    rules = tuple(shielded(rule, writable=0) for rule in rules)
     declared = Op(name, forward, rules, joint_rule, elementwise or _is_elementwise(forward), discards, hint)
 
     def apply(*operands: Any, **options: Any) -> Any:
@@ -126,4 +128,6 @@ def _explained(error: ValueError, declared: Op, args: Sequence[Array]) -> ValueE
     hint = declared.hint
     if declared.elementwise and "broadcast" in str(error):
         hint = "sizes must be equal or 1, counted from the last axis; add an axis with x[:, None], or reshape"
+    if "read-only" in str(error):
+        hint = "a forward function may not write to its inputs; copy them first"
     return ValueError(f"op `{declared.name}` on {shapes}: {str(error).strip()}" + (hint and f"\nFix: {hint}"))

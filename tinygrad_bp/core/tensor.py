@@ -6,7 +6,8 @@ Values and nodes never change. In-place syntax points the handle at new ones.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from threading import Lock
+from typing import Any, Self, TypeVar
 from weakref import ref
 
 import numpy as np
@@ -18,12 +19,17 @@ from .dispatch import DIFFERENTIABLE, METHODS, NumPyInterface
 from .graph import SMALL, Node, topological_order
 from .modes import current_modes
 
+T = TypeVar("T", bound="Tensor")
+_ACCUMULATING = Lock()  # NumPy's addition lets other threads run, and one of two sums would be lost
 
-def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Tensor]:
-    def update(self: Tensor, other: Any) -> Tensor:
-        result: Tensor = DIFFERENTIABLE[ufunc](self, other)
-        if self.ndim == 0 and (self._node.op or isinstance(example_of(self._value), np.generic)):
-            return result  # as on a NumPy scalar
+
+def _in_place(ufunc: np.ufunc) -> Callable[[T, Any], T]:
+    def update(self: T, other: Any) -> T:
+        result: Any = DIFFERENTIABLE.get(ufunc, ufunc)(self, other)
+        is_scalar = isinstance(self._value, np.generic) and not self._node.requires_grad
+        if self.ndim == 0 and (self._node.op or is_scalar):
+            return result  # type: ignore[no-any-return]  # as on a NumPy scalar
+        result = result if isinstance(result, Tensor) else Tensor(result)
         if result.shape != self.shape or not np.can_cast(result.dtype, self.dtype, "same_kind"):
             raise ValueError(
                 f"in-place `{ufunc.__name__}` gives {result.dtype} {result.shape}, which does not fit "
@@ -67,14 +73,15 @@ class Tensor(NumPyInterface):
         seed = self._seed(grad)
         order = topological_order(self._node)
         grads = gradients(order, seed, keep=retain_graph)
-        for node in order:
-            g, tensor = grads.get(node), node.holder()
-            node.grad = g if g is not None and (retain_graph or g.size <= SMALL) else None
-            if tensor is not None and g is not None:
-                accumulates = node.op is None and tensor._grad is not None
-                tensor._grad, tensor._grad_is_private = tensor._grad + g if accumulates else g, False
-            if node.op is not None and not retain_graph:
-                node.release()
+        with _ACCUMULATING:
+            for node in order:
+                g, tensor = grads.get(node), node.holder()
+                node.grad = g if g is not None and (retain_graph or g.size <= SMALL) else None
+                if tensor is not None and g is not None:
+                    accumulates = node.op is None and tensor._grad is not None
+                    tensor._grad, tensor._grad_is_private = tensor._grad + g if accumulates else g, False
+                if node.op is not None and not retain_graph:
+                    node.release()
 
     def _seed(self, grad: Any) -> Array:
         value = self._read()
@@ -112,6 +119,8 @@ class Tensor(NumPyInterface):
 
     @grad.setter
     def grad(self, grad: Any) -> None:
+        if current_modes().tracer:
+            raise TypeError("cannot trace setting `.grad`; call zero_grad() outside the jitted function")
         if grad is not None and grad is not self._grad:
             grad = self._fitting(grad, "grad")
             self._grad_is_private = True
@@ -142,6 +151,8 @@ class Tensor(NumPyInterface):
     def requires_grad(self, required: bool) -> None:
         if required and self.dtype.kind != "f":
             raise TypeError(f"only floats have gradients, not {self.dtype}; leave out `dtype`, or use astype")
+        if tracer := current_modes().tracer:
+            self = tracer.stand_in(self)
         if self._node.op is None:
             self._point_at(Node(bool(required)))
         elif not required:
@@ -235,6 +246,9 @@ class Tensor(NumPyInterface):
     def __index__(self) -> int:
         return self._read().__index__()  # type: ignore[no-any-return]
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
     def __bool__(self) -> bool:
         return bool(self._read())
 
@@ -272,9 +286,10 @@ class Tensor(NumPyInterface):
     def __setitem__(self, index: Any, value: Any) -> None:
         METHODS["setitem"](self, index, value)
 
-    __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
-    __itruediv__, __imod__ = map(_in_place, (np.divide, np.remainder))
-    __ipow__, __imatmul__ = map(_in_place, (np.power, np.matmul))
+    __iadd__, __isub__, __imul__ = _in_place(np.add), _in_place(np.subtract), _in_place(np.multiply)
+    __itruediv__, __ipow__, __imatmul__ = _in_place(np.divide), _in_place(np.power), _in_place(np.matmul)
+    __imod__, __ifloordiv__ = _in_place(np.remainder), _in_place(np.floor_divide)
+    __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
 
     def _become(self, result: Tensor) -> None:
         """Finish an in-place operation."""
@@ -296,7 +311,7 @@ class Tensor(NumPyInterface):
             node = Node(self._node.requires_grad)
         if node is not None:
             self._point_at(node)
-        self._value = np.asarray(value) if isinstance(value, np.generic) else value
+        self._value = np.asarray(value) if issubclass(type(value), np.generic) else value
         if self._unmerged:
             self._unmerged = frozenset()
         for base in self._bases() if self._base is not None else ():

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core import Tensor
-from ..core.random import generator
+from ..random import generator
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from ..core import Tensor
 from ..core.modes import current_modes
-from ..core.random import generator
+from ..random import generator
 from . import functional as F
 from .functional.images import Size, pair
 from .module import Buffer, Module, Parameter

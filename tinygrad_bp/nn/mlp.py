@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.random import generator
+from ..random import generator
 from . import functional as F
 from .layers import LeakyReLU, Linear, ReLU, Sigmoid, SiLU, Tanh
 from .module import Module, Sequential
@@ -55,8 +55,8 @@ class MLP(Sequential):
         *,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        if len(sizes) < 2:
-            raise ValueError(f"an MLP needs at least an input size and an output size, not {sizes}")
+        if np.ndim(sizes) != 1 or len(sizes) < 2:
+            raise ValueError(f"an MLP takes a list with an input size and an output size, not {sizes}")
         init = init or _SUITED_INIT.get(type(_layer(activation)), "glorot")
         if init not in INITS:
             raise ValueError(f"`init` must be one of {', '.join(INITS)}, not {init!r}")

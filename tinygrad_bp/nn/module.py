@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from textwrap import indent
 from typing import Any, Self
@@ -12,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from ..core import Tensor
 from ..core.modes import current_modes
 from ..state import fitted_state
+from ..transforms.wrapping import unwrapped
 
 
 class Parameter(Tensor):
@@ -49,8 +51,13 @@ class Module:
             value = Buffer(value)
         elif isinstance(old, Parameter) and _is_plain_data(value) and not current_modes().in_transform:
             raise TypeError(
-                f"`{name}` is a parameter, and plain data in its place would not be trained or saved; "
-                f"set its value with `.{name}.data = ...`, or assign an nn.Parameter"
+                f"`{name}` is a parameter, and a plain or computed value in its place would not be trained "
+                f"or saved; set its value with `.{name}.data = ...`, or assign an nn.Parameter"
+            )
+        elif isinstance(value, Tensor) and _hides_its_leaf(value):
+            raise TypeError(
+                f"`{name}` is computed from a parameter that nothing keeps, so it would not be trained; "
+                "scale the array first, as in nn.Parameter(0.01 * array)"
             )
         super().__setattr__(name, value)
 
@@ -134,11 +141,16 @@ class Module:
             f"{name}={value!r}" for name, value in vars(self).items() if _is_setting(name, value)
         )
 
-    def _describe(self, ancestors: tuple[Module, ...]) -> str:
-        children = "".join(
-            indent(f"({name}): {member._describe((self, *ancestors))}\n", "  ")
+    def _children(self, ancestors: tuple[Module, ...]) -> dict[str, str]:
+        return {
+            name: member._describe((self, *ancestors))
             for name, member in self._members()
             if isinstance(member, Module) and member not in (self, *ancestors)
+        }
+
+    def _describe(self, ancestors: tuple[Module, ...]) -> str:
+        children = "".join(
+            indent(f"({name}): {text}\n", "  ") for name, text in self._children(ancestors).items()
         )
         inside = self.extra_repr() + (children and f"\n{children}")
         total = sum(parameter.size for parameter in self.parameters())
@@ -152,9 +164,9 @@ class Module:
 
 def _found_in(items: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Module | Tensor]]:
     for key, item in items:
-        if isinstance(item, Module | Tensor):
+        if isinstance(item := unwrapped(item), Module | Tensor):
             yield str(key), item
-        elif isinstance(item, dict | list | tuple):
+        elif isinstance(item, dict | list | tuple | deque):
             inner = item.items() if isinstance(item, dict) else enumerate(item)
             yield from ((f"{key}.{name}", member) for name, member in _found_in(inner))
         elif isinstance(item, set | frozenset) and any(isinstance(part, Module | Parameter) for part in item):
@@ -167,8 +179,13 @@ def _is_parameter(tensor: Tensor) -> bool:
 
 def _is_plain_data(value: Any) -> bool:
     if isinstance(value, Tensor):
-        return not (value.requires_grad or isinstance(value, Parameter | Buffer))
+        return not (_is_parameter(value) or isinstance(value, Buffer))
     return isinstance(value, np.ndarray | list | float | int)
+
+
+def _hides_its_leaf(tensor: Tensor) -> bool:
+    sources = [node for node in tensor._node.parents if node is not None and node.requires_grad]
+    return bool(sources) and all(node.op is None and node.holder() is None for node in sources)
 
 
 def _is_setting(name: str, value: Any) -> bool:
@@ -188,10 +205,11 @@ class Sequential(Module):
     def _members(self) -> Iterator[tuple[str, Module | Tensor]]:
         return ((name.removeprefix("layers."), member) for name, member in super()._members())
 
-    def extra_repr(self) -> str:
-        """The layers that are plain functions; modules get lines of their own."""
-        functions = [(i, layer) for i, layer in enumerate(self.layers) if not isinstance(layer, Module)]
-        return ", ".join(f"({i}): {getattr(function, '__name__', function)}" for i, function in functions)
+    def _children(self, ancestors: tuple[Module, ...]) -> dict[str, str]:
+        names = {
+            str(i): getattr(layer, "__name__", type(layer).__name__) for i, layer in enumerate(self.layers)
+        }
+        return names | super()._children(ancestors)
 
     def forward(self, x: Any) -> Any:
         for layer in self.layers:

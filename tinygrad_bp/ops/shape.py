@@ -62,10 +62,16 @@ def broadcast_arrays(*args: Array) -> tuple[Array, ...]:
     return tuple(np.broadcast_to(array, shape) for array in args)
 
 
+def _flatten(a: Array, order: str = "C") -> Array:
+    if not isinstance(order, str):
+        raise TypeError("`flatten` is NumPy's, and takes no axis; write nn.functional.flatten(t, 1)")
+    return ravel(a, order).copy()
+
+
 METHODS.update(
     reshape=lambda a, *shape, **options: reshape(a, shape[0] if len(shape) == 1 else shape, **options),
     transpose=lambda a, *axes: transpose(a, axes[0] if len(axes) == 1 else axes or None),
-    flatten=lambda a, order="C": ravel(a, order).copy(),
+    flatten=_flatten,
 )
 
 # NumPy works out the result's shape, and checks the options, on an array that takes no memory.

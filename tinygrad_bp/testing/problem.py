@@ -10,8 +10,8 @@ import numpy as np
 
 from ..core import Array, Tensor, no_grad, op
 from ..core.graph import Node, leading_to, next_serial, topological_order
-from ..core.random import get_rng_state, set_rng_state
 from ..nn import Module
+from ..random import get_rng_state, set_rng_state
 from ..transforms import vjp
 from ..trees import leaves, paired, tree_map, with_leaves
 

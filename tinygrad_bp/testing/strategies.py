@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..core import Tensor
-from ..core.random import get_rng_state, set_rng_state
 from ..nn import MLP
+from ..random import get_rng_state, set_rng_state
 
 try:
     from hypothesis import strategies as st

@@ -1,7 +1,7 @@
 """Trading time for memory: forget a function's graph, and build it again when the gradient needs it."""
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ from ..core import Array, Tensor
 from ..core.discards import gradients, nesting_op, recorded
 from ..core.graph import Forgotten, Node, next_serial, topological_order
 from ..core.modes import current_modes, using
-from ..core.random import get_rng_state, set_rng_state
 from ..core.tensor import wrap
+from ..random import get_rng_state, set_rng_state
 from ..trees import leaves, tree_map, with_leaves
 from .scope import as_tensors
+from .wrapping import in_place_of
 
 
 def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -22,7 +23,6 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     The second run repeats the library's random draws. If its output differs, the backward pass raises.
     """
 
-    @wraps(f, updated=())
     def checkpointed(*args: Any, **options: Any) -> Any:
         if not current_modes().recording or current_modes().tracer:
             return f(*args, **options)
@@ -42,7 +42,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
         output = f(*args, **options)
         return with_leaves(output, [_summary(out, i, since, rerun) for i, out in enumerate(leaves(output))])
 
-    return checkpointed
+    return in_place_of(f, checkpointed, checkpoint)
 
 
 def _saved(leaf: Any) -> Any:

@@ -12,7 +12,8 @@ import numpy as np
 
 from ..core import Array, Tensor
 from ..core.arrays import as_array
-from ..core.graph import Node, Op
+from ..core.discards import any_nan
+from ..core.graph import Node, Op, topological_order
 from ..core.modes import current_modes, using
 from ..core.tensor import wrap
 from ..trees import leaves, paired, tree_map, with_leaves
@@ -47,6 +48,17 @@ class _Call(Scope):
         if output is None:
             raise TypeError("the function returned None, which has no derivative")
         self.output = tree_map(_numeric, output)
+        if self.originals:
+            self._refuse_bypassed_arguments()
+
+    def _refuse_bypassed_arguments(self) -> None:
+        roots = [out._node for out in leaves(self.output) if isinstance(out, Tensor)]
+        used = {node for root in roots for node in topological_order(root, self.since)}
+        if used.isdisjoint(self.nodes) and not used.isdisjoint(self.originals.values()):
+            raise ValueError(
+                "the function ignores its argument and reads the same tensor by another way, so the "
+                "derivative would be 0. Use the argument; for a module's parameters, call backward()"
+            )
 
     def pull(self, outputs: Any, weights: Any, what: str, variables: list[Node]) -> list[Array]:
         """Send `weights`, which are nested like `outputs`, back to the variables."""
@@ -143,6 +155,28 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
     return call.finish(call.output), call.finish(with_leaves(call.output, pushed))
 
 
+def _by_rows(call: _Call, out: Array) -> list[Array]:
+    rows = [call.gradient(entry, call.nodes) for entry in out.ravel()]
+    return [*map(np.stack, zip(*rows))] if rows else [np.zeros(0, out.dtype) for _ in call.nodes]
+
+
+def _by_columns(call: _Call, out: Array) -> list[Array] | None:
+    """One pass for each input entry, as in `jvp`, if that is far fewer and gives numbers."""
+    sizes = [node.args[0].size for node in call.nodes]
+    if not all(sizes) or out.size < 4 * sum(sizes) + 16 or current_modes().tracer:
+        return None
+    u = call.variable(np.ones(out.shape, out.dtype))
+    try:
+        pulled = call.pull(out, u, "cotangent", call.nodes)
+    except (TypeError, AttributeError):  # a user's rule that works only on arrays
+        return None
+    blocks = [
+        np.stack([call.gradient(entry, [u._node])[0] for entry in part.ravel()], -1).astype(part.dtype)
+        for part in pulled
+    ]
+    return None if any_nan(blocks) else blocks
+
+
 def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """A function that returns every derivative of `f`, shaped `output.shape + input.shape`."""
 
@@ -151,10 +185,9 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
         call = _Call(f, args, options, argnums, has_aux)
 
         def blocks(out: Array) -> Any:
-            rows = [call.gradient(entry, call.nodes) for entry in out.ravel()]
+            flat = _by_columns(call, out) or _by_rows(call, out)
             shapes = [out.shape + node.args[0].shape for node in call.nodes]
-            stacked = map(np.stack, zip(*rows)) if rows else (np.zeros(0, out.dtype) for _ in shapes)
-            return with_leaves(call.inputs, [block.reshape(shape) for block, shape in zip(stacked, shapes)])
+            return with_leaves(call.inputs, [block.reshape(shape) for block, shape in zip(flat, shapes)])
 
         result = call.run(tree_map, blocks, call.output)
         return call.finish((result, call.aux) if has_aux else result)

@@ -29,6 +29,7 @@ class Scope:
     def __init__(self) -> None:
         self.since = next_serial()  # older nodes belong to the caller
         self.caller_records = current_modes().recording
+        self.originals: dict[Node, Node] = {}  # for variables that stand for one of the caller's leaves
 
     def variable(self, leaf: Any) -> Tensor:
         """A fresh node for an argument, so that it is told apart from other uses of the same tensor."""
@@ -39,6 +40,8 @@ class Scope:
         parent = source._node if source.requires_grad and self.caller_records else None
         node = Node(True, _VARIABLE, [parent], [value], {}, value)
         node.name = source.name
+        if source.requires_grad and source._node.op is None:
+            self.originals[node] = source._node
         return wrap(value, node)
 
     def run(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -71,6 +74,6 @@ class Scope:
                 ):
                     return leaf
                 leaf = leaf._read()
-            return np.array(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf
+            return np.array(leaf) if issubclass(type(leaf), np.ndarray | np.generic) else leaf
 
         return tree_map(finish, tree)

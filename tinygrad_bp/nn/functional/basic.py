@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, op
-from ...core.random import generator
 from ...ops.activations import sigmoid
 from ...ops.products import as_rows
 from ...ops.registry import floating, operand
+from ...random import generator
 from .calls import drawn_whole
 
 # One node in place of three, and a weight gradient that comes out in the weight's own layout.
