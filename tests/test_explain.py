@@ -136,3 +136,10 @@ def test_a_users_op_is_written_out():
 def test_refusals_name_the_cause(f, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         tb.explain(f, leaf(1.0))
+
+
+def test_numpys_own_functions_are_explained():
+    a, b = tb.Tensor(2.0, requires_grad=True), tb.Tensor(3.0, requires_grad=True)
+    assert tb.explain(np.square, a)(5.0) == (25, (10,))
+    assert tb.explain(np.multiply, a, b)(4.0, 5.0) == (20, (5, 4))
+    assert_array_equal(tb.explain(np.mean, leaf([1.0, 2.0]), axis=0)(np.ones(2), axis=0)[1], [[0.5, 0.5]])

@@ -41,13 +41,21 @@ class _Code(str):
     __repr__ = str.__str__
 
 
+def _signature_of(f: Any, count: int, options: dict[str, Any]) -> inspect.Signature:
+    if not type(f).__module__.startswith("numpy"):
+        return inspect.signature(getattr(f, "forward", f))
+    # NumPy's own signatures are missing, or list defaults that cannot be passed back.
+    names = [*(f"x{i + 1}" for i in range(count)), *options]
+    return inspect.Signature([inspect.Parameter(n, inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in names])
+
+
 def explain(f: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation:
     """Write out backpropagation through the scalar `f`, for arguments of these shapes, in plain NumPy.
 
     The new function has `f`'s signature. It returns the value, and a tuple of gradients for the tensors
     that require one: the arguments in order, then any that `f` captured. `f` must be pure, as for `jit`.
     """
-    signature = inspect.signature(getattr(f, "forward", f))
+    signature = _signature_of(f, len(args), options)
     bound = signature.bind(*args, **options)
     bound.apply_defaults()
     with using(recording=True):

@@ -216,4 +216,4 @@ def _parameter_names(f: Function, count: int) -> list[str]:
     except ValueError:  # some of NumPy's functions have no signature
         parameters = []
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return [names[i] if i < len(names) else f"arg{i}" for i in range(count)]
+    return [names[i] if i < len(names) else "x" if count == 1 else f"arg{i}" for i in range(count)]
