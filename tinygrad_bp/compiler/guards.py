@@ -101,12 +101,12 @@ class Guard:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
             self._watch(name, _cell_contents, cell)
         if not _is_library(function.__globals__.get("__name__", "")):
-            names = set(_names_in(function.__code__))
+            names = _names_in(function.__code__)
             self._names |= names
             self._owners.append((function, path, set()))
             for attribute in ("__defaults__", "__kwdefaults__"):
                 self._watch(path, getattr, function, attribute)
-            read = names if names & {"globals", "eval"} else set(_globals_in(function.__code__))
+            read = names if names & {"globals", "eval"} else _globals_in(function.__code__)
             for name in sorted(read & function.__globals__.keys()):
                 self._watch(name, function.__globals__.get, name)
             self._pending.extend((sys.modules.get(name), name) for name in names)  # imports inside it
@@ -150,21 +150,22 @@ def _is_library(module_name: str) -> bool:
     return str(module_name).partition(".")[0] in _LIBRARIES
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
-        elif isinstance(constant, str):
-            yield constant
+            yield from _with_nested(constant)
 
 
-def _globals_in(code: CodeType) -> Iterator[str]:
+def _names_in(code: CodeType) -> set[str]:
+    items = (item for part in _with_nested(code) for item in (*part.co_names, *part.co_consts))
+    return {item for item in items if isinstance(item, str)}
+
+
+def _globals_in(code: CodeType) -> set[str]:
     """Not attributes: `self.loss` must not make the training loop's global `loss` count as captured."""
-    yield from (i.argval for i in dis.get_instructions(code) if i.opname.endswith(("_GLOBAL", "_NAME")))
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _globals_in(constant)
+    instructions = chain.from_iterable(map(dis.get_instructions, _with_nested(code)))
+    return {i.argval for i in instructions if i.opname.endswith(("_GLOBAL", "_NAME"))}
 
 
 def _cell_contents(cell: CellType) -> Any:

@@ -11,15 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import shielded
 from .source import Writer, numpy_name
 from .symbols import TraceError
 
 LONGEST_LITERAL = 200  # entries
-
-
-def _is_shield(function: Any) -> bool:
-    return isinstance(function, FunctionType) and function.__code__ in shielded.__code__.co_consts
 
 
 class StandaloneWriter(Writer):
@@ -62,7 +57,7 @@ class StandaloneWriter(Writer):
     def _define_function(self, function: Any, op_name: str | None) -> None:
         """Copy a function's definition, with those of the functions that it calls."""
         label = op_name or getattr(function, "__name__", type(function).__name__)
-        known_as, function = function, function.__wrapped__ if _is_shield(function) else function
+        known_as, function = function, getattr(function, "unshielded", function)
         refusal = f"cannot write out `{label}`: it is not a lambda or `def` that uses NumPy alone"
         if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
             raise TraceError(refusal)

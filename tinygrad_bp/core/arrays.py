@@ -1,6 +1,5 @@
 """The border between users' arrays and the engine's, which nobody may ever write to."""
 
-from collections.abc import Callable
 from copy import copy
 from functools import wraps
 from typing import Any, TypeAlias
@@ -57,6 +56,7 @@ def shielded(function: Any, writable: int | None = None) -> Any:
         args = tuple(_copied(arg) if i == writable else read_only(arg) for i, arg in enumerate(args))
         return _copied(function(*args, **{key: read_only(option) for key, option in options.items()}))
 
+    vars(call)["unshielded"] = function  # what `explain` writes out
     return call
 
 
@@ -64,56 +64,3 @@ def _copied(value: Any) -> Any:
     if type(value) in (list, tuple):
         return [*map(_copied, value)]
     return copy(value) if hasattr(value, "shape") and not isinstance(value, Symbolic) else value
-
-
-class Data(np.ndarray[Any, Any]):
-    """What `tensor.data` returns. A write gives the tensor a new array, so graphs keep the old one."""
-
-    tensor: Any = None
-    source: Array = None  # the tensor's value, of which this is the whole; slices have none
-
-    def __array_finalize__(self, parent: Any) -> None:
-        if not self.flags.owndata:
-            self.tensor = getattr(parent, "tensor", None)
-
-    @classmethod
-    def of(cls, tensor: Any, value: Array) -> "Data":
-        data: Data = read_only(np.asarray(value)).view(cls)
-        data.tensor, data.source = tensor, value
-        return data
-
-    def _write(self, change: Callable[[Array], object], in_place: bool = False) -> Array:
-        if self.flags.writeable:  # a copy, which is the user's own
-            change(self.view(np.ndarray))
-            return self
-        array = np.array(self)
-        change(array)
-        if self.source is None and in_place:  # a slice: stale until `t.data[i] -= x` assigns it back
-            self.tensor._unmerged |= {id(array)}
-            return array
-        if self.tensor._value is not self.source:
-            raise ValueError("this is a read-only slice or old copy of `.data`; write `t.data[i, j] = x`")
-        self.tensor._replace(array)
-        return Data.of(self.tensor, array)
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self._write(lambda array: array.__setitem__(index, value))
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        target = inputs[0] if method == "at" else options.get("out", [None])[0]
-
-        def run(array: Array) -> Any:
-            def plain(x: Any) -> Any:
-                if type(x) is tuple:
-                    return tuple(map(plain, x))
-                return array if x is target else x.view(np.ndarray) if isinstance(x, Data) else x
-
-            return getattr(ufunc, method)(*plain(inputs), **{key: plain(x) for key, x in options.items()})
-
-        return target._write(run, in_place=method != "at") if isinstance(target, Data) else run(target)
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array.view(np.ndarray)
-
-    def __repr__(self) -> str:
-        return repr(self.view(np.ndarray))

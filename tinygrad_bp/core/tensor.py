@@ -13,7 +13,8 @@ from weakref import ref
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .arrays import Array, Data, as_array, example_of, read_only
+from .arrays import Array, as_array, example_of, read_only
+from .data import Data
 from .discards import gradients
 from .dispatch import DIFFERENTIABLE, METHODS, NumPyInterface
 from .graph import SMALL, Node, topological_order
@@ -311,6 +312,7 @@ class Tensor(NumPyInterface):
             node = Node(self._node.requires_grad)
         if node is not None:
             self._point_at(node)
+        # Not isinstance, to which a traced value passes for a NumPy scalar.
         self._value = np.asarray(value) if issubclass(type(value), np.generic) else value
         if self._unmerged:
             self._unmerged = frozenset()

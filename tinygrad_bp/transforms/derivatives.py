@@ -54,7 +54,7 @@ class _Call(Scope):
     def _refuse_bypassed_arguments(self) -> None:
         roots = [out._node for out in leaves(self.output) if isinstance(out, Tensor)]
         used = {node for root in roots for node in topological_order(root, self.since)}
-        if used.isdisjoint(self.nodes) and not used.isdisjoint(self.originals.values()):
+        if used.isdisjoint(self.nodes) and not used.isdisjoint(self.originals):
             raise ValueError(
                 "the function ignores its argument and reads the same tensor by another way, so the "
                 "derivative would be 0. Use the argument; for a module's parameters, call backward()"

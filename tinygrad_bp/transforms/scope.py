@@ -29,7 +29,7 @@ class Scope:
     def __init__(self) -> None:
         self.since = next_serial()  # older nodes belong to the caller
         self.caller_records = current_modes().recording
-        self.originals: dict[Node, Node] = {}  # for variables that stand for one of the caller's leaves
+        self.originals: set[Node] = set()  # the caller's leaves that variables stand for
 
     def variable(self, leaf: Any) -> Tensor:
         """A fresh node for an argument, so that it is told apart from other uses of the same tensor."""
@@ -41,7 +41,7 @@ class Scope:
         node = Node(True, _VARIABLE, [parent], [value], {}, value)
         node.name = source.name
         if source.requires_grad and source._node.op is None:
-            self.originals[node] = source._node
+            self.originals.add(source._node)
         return wrap(value, node)
 
     def run(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
