@@ -107,6 +107,8 @@ def test_files_carry_their_version_and_newer_ones_are_refused(path):
         ({"grad": None}, "'grad'.*NoneType"),
         ({"seed": 2**100}, "'seed'.*64 bits"),
         ({"z": 1j}, "'z'.*complex"),
+        ({"masked": np.ma.masked_less(GRID, 3)}, "'masked'.*lose its mask"),
+        ({"rows": list(np.ma.masked_less(GRID, 3))}, "'rows'.*lose its mask"),
         ({"ragged": [[1], [2, 3]]}, "'ragged'"),
     ],
 )
@@ -140,13 +142,49 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(path):
 
 
 @posix_only
-def test_a_kill_part_way_leaves_the_old_file(path):
+def test_a_kill_part_way_leaves_the_old_file_and_the_next_save_clears_up(path):
     save({"w": GRID}, path)
     assert save_past_a_size_limit(path, "SIG_DFL").returncode == -signal.SIGXFSZ
     assert [file.stat().st_size for file in path.parent.iterdir() if file != path] == [4096]
     assert_holds(path, {"w": GRID})
+    other = path.with_name("other")
+    save({"w": GRID}, other)
+    assert len(list(path.parent.iterdir())) == 3
     save({"w": -GRID}, path)
     assert_holds(path, {"w": -GRID})
+    assert set(path.parent.iterdir()) == {path, other}
+
+
+def interleave(monkeypatch, module, name, action):
+    """Run `action` just before the next call of a function."""
+    function = getattr(module, name)
+
+    def once(*args):
+        monkeypatch.setattr(module, name, function)
+        action()
+        return function(*args)
+
+    monkeypatch.setattr(module, name, once)
+
+
+def test_a_save_leaves_the_file_of_a_live_one_alone(path, monkeypatch):
+    def save_meanwhile():
+        (live,) = path.parent.iterdir()
+        save({"w": -GRID}, path)
+        assert live.exists()
+
+    interleave(monkeypatch, os, "fsync", save_meanwhile)
+    save({"w": GRID}, path)
+    assert_holds(path, {"w": GRID})
+    assert list(path.parent.iterdir()) == [path]
+
+
+@posix_only
+def test_a_save_survives_another_that_comes_before_its_lock(path, monkeypatch):
+    interleave(monkeypatch, pytest.importorskip("fcntl"), "flock", lambda: save({"w": -GRID}, path))
+    save({"w": GRID}, path)
+    assert_holds(path, {"w": GRID})
+    assert list(path.parent.iterdir()) == [path]
 
 
 @posix_only
@@ -174,6 +212,8 @@ def test_bad_paths_are_named(path):
         load(path)
     with pytest.raises(FileNotFoundError, match="cannot save.*model.safetensors"):
         save({"w": GRID}, path.parent / "nowhere" / path.name)
+    with pytest.raises(FileNotFoundError, match="~nobody-here"):
+        load("~nobody-here/x")
     with pytest.raises(OSError, match="not a writable file"):
         save({"w": GRID}, path.parent)
 

@@ -1,8 +1,6 @@
 """Saving and loading named arrays as safetensors files, which hold data and never code."""
 
-import errno
 import os
-import stat
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .core import Tensor
+from .files import expanded, write_atomically
 
 FORMAT_VERSION = 1
 VERSION_KEY = "tinygrad_bp_format"
@@ -29,6 +28,7 @@ def save(state: Mapping[str, ArrayLike | Tensor], path: str | os.PathLike[str]) 
 
     The file is in safetensors format, so PyTorch reads it with `safetensors.torch.load_file`.
     Saving is atomic: after a full disk or a kill, an earlier file at `path` is still whole.
+    The next save to `path` deletes the temporary file that a kill leaves.
     """
     import safetensors.numpy  # slow to import
 
@@ -39,7 +39,7 @@ def save(state: Mapping[str, ArrayLike | Tensor], path: str | os.PathLike[str]) 
     arrays = {key: _storable(key, value) for key, value in state.items()}
     content = safetensors.numpy.save(arrays, metadata={VERSION_KEY: str(FORMAT_VERSION)})
     try:
-        _write_atomically(content, Path(os.path.realpath(os.path.expanduser(path))))
+        write_atomically(content, Path(os.path.realpath(expanded(path))))
     except OSError as error:  # name the user's file, not the temporary one
         raise OSError(error.errno, f"cannot save: {error.strerror}", os.fspath(path)) from None
 
@@ -52,7 +52,7 @@ def load(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
     """
     import safetensors  # slow to import
 
-    path = Path(path).expanduser()
+    path = expanded(path)
     with path.open("rb") as file:
         try:
             with safetensors.safe_open(path, framework="np") as header:
@@ -64,11 +64,22 @@ def load(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
     return {key: _decoded(key, entries[key], path) for key in sorted(entries)}
 
 
+def has_mask(data: object) -> bool:
+    """Whether `data` is a masked array or a list of them, whose masks `np.asarray` would drop."""
+    parts = data if isinstance(data, list | tuple) else [data]
+    return any(isinstance(part, np.ma.MaskedArray) for part in parts)
+
+
 def _storable(key: str, value: ArrayLike | Tensor) -> NDArray[Any]:
     if not isinstance(key, str) or key == "__metadata__":
         raise TypeError(f"cannot save the key {key!r}: keys must be strings, other than '__metadata__'")
     if isinstance(value, Mapping):
         raise TypeError(f"cannot save {key!r}: the state must be flat, with keys such as '{key}.weight'")
+    if has_mask(value):
+        raise TypeError(
+            f"cannot save {key!r}: a masked array would lose its mask; "
+            "save `array.data` and `np.ma.getmaskarray(array)` under two keys"
+        )
     try:
         array = np.asarray(value.numpy() if isinstance(value, Tensor) else value)
     except ValueError as error:
@@ -81,24 +92,6 @@ def _storable(key: str, value: ArrayLike | Tensor) -> NDArray[Any]:
         )
     # safetensors copies raw memory and ignores strides, so a transposed array would be scrambled.
     return np.asarray(array, dtype=dtype, order="C")
-
-
-def _write_atomically(content: bytes, path: Path) -> None:
-    """Write beside `path` and then rename, which either happens completely or not at all."""
-    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
-        raise OSError(errno.EACCES, "it is not a writable file")  # a rename would replace it regardless
-    # Not tempfile, whose files are private: a new file gets the permissions that any other would.
-    temporary = path.with_name(f".saving-{os.urandom(8).hex()}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            if path.exists():
-                temporary.chmod(stat.S_IMODE(path.stat().st_mode))
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _check_version(metadata: Mapping[str, str], path: Path) -> None:

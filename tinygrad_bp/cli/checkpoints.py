@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..core import Array
+from ..files import expanded
 from ..serialization import load, save
 from .recipes import Settings
 
@@ -39,10 +40,10 @@ class Checkpoint:
 
 def check_destination(path: Path, resumed: Path | None) -> None:
     """Refuse, before any training, a `--save` that would fail or would replace anything but this run."""
-    path = path.expanduser()
+    path = expanded(path)
     if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise OSError(f"cannot save to {path}: it must be a file in a folder that exists and is writable")
-    if path.exists() and path.stat().st_size and not (resumed and path.samefile(resumed.expanduser())):
+    if path.exists() and path.stat().st_size and not (resumed and path.samefile(expanded(resumed))):
         raise FileExistsError(
             f"cannot save to {path}: it exists. To continue the run in it, add --resume with the same file; "
             "to start again, delete it or choose another name"

@@ -4,6 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+from ..files import expanded
+
 MNIST_URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"  # torchvision's mirror
 MNIST_CHECKSUMS = {
     "train-images-idx3-ubyte.gz": "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873",
@@ -18,7 +20,7 @@ def download_mnist() -> Path:
     """Fetch whichever MNIST files are missing from the cache or damaged, and return their folder."""
     import pooch  # slow to import
 
-    folder = Path(os.environ.get("TINYGRAD_BP_CACHE") or pooch.os_cache("tinygrad_bp")).expanduser() / "mnist"
+    folder = expanded(os.environ.get("TINYGRAD_BP_CACHE") or pooch.os_cache("tinygrad_bp")) / "mnist"
     cache = pooch.create(folder, MNIST_URL, registry=MNIST_CHECKSUMS)
     downloader = pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT_SECONDS, chunk_size=1 << 16)
     callers_error = sys.exception()

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ..files import expanded
 from .download import download_mnist
 from .mnist_files import RawSplit, read_mnist
 
@@ -46,7 +47,7 @@ def mnist(path: str | os.PathLike[str] | None = None) -> tuple[Split, Split]:
     A missing file or a failed download raises OSError, and a damaged file raises ValueError.
     MNIST is by Yann LeCun, Corinna Cortes and Christopher Burges.
     """
-    train, test = read_mnist(download_mnist() if path is None else Path(path).expanduser())
+    train, test = read_mnist(download_mnist() if path is None else expanded(path))
     return _scaled(train, brightest=255), _scaled(test, brightest=255)
 
 

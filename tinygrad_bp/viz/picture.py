@@ -7,6 +7,8 @@ from pathlib import Path
 
 import graphviz
 
+from ..files import expanded
+
 
 class GraphvizMissing(RuntimeError):
     """There is neither a `dot` program nor pygraphviz. The message names both fixes."""
@@ -30,7 +32,7 @@ class Picture:
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write the format that the suffix names (.svg, .png, .pdf or .dot), and return the path."""
-        path = Path(path).expanduser()
+        path = expanded(path)
         if path.suffix.lower() not in self._suffixes:
             raise ValueError(f"cannot save {path.name!r}: the name must end in {', '.join(self._suffixes)}")
         path.write_bytes(self._render(path.suffix.lower()[1:]))
