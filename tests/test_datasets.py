@@ -304,3 +304,22 @@ def test_batches_of_a_tensor_stay_in_the_graph():
 def test_batches_refuse_at_once(arrays, batch_size, message):
     with pytest.raises(ValueError, match=message):
         batches(*arrays, batch_size=batch_size)
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(5, [[0, 1], [2, 3]]), (4, [[0, 1], [2, 3]]), (1, [])])
+def test_drop_last_leaves_out_only_a_short_batch(rows, expected):
+    loader = batches(np.arange(rows), batch_size=2, shuffle=False, drop_last=True)
+    assert ([x.tolist() for (x,) in loader], len(loader)) == (expected, len(expected))
+
+
+def test_batches_of_pandas_go_by_position_and_booleans_become_numbers():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"size": np.float32([0.5, 1.5, 2.5]), "is_red": [True, False, True]}, [2, 0, 1])
+    x, y = next(iter(batches(frame, pd.Series([7, 8, 9], [1, 2, 0]), batch_size=2, shuffle=False)))
+    np.testing.assert_array_equal(x, np.float32([[0.5, 1], [1.5, 0]]), strict=True)
+    assert y.tolist() == [7, 8]
+
+
+def test_batches_do_not_drop_a_mask():
+    with pytest.raises(TypeError, match="lose its mask"):
+        batches(np.ma.masked_less([1, 2], 2), batch_size=1)

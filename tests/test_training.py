@@ -42,7 +42,7 @@ def test_fit_is_the_manual_loop():
     fitted, optimizer = make()
     history = fit(fitted.eval(), optimizer)
     assert_equal(fitted.state_dict(), model.state_dict())
-    assert history.loss == pytest.approx(np.reshape(losses, (4, 4)).mean(axis=1), rel=1e-12)
+    assert history.loss == pytest.approx(np.reshape(losses, (4, 4)) @ [16, 16, 16, 2] / 50, rel=1e-12)
     assert history.accuracy == accuracies
     assert history.accuracy[-1] > 0.8
 
@@ -177,3 +177,80 @@ def test_a_jitted_model_trains_like_the_plain_one():
             tb.fit(wrap(model), F.cross_entropy, optimizer, (X, Y), epochs=2, validation=(X, Y)).loss
         )
     assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+
+
+def test_an_epochs_loss_is_the_mean_over_its_rows():
+    model = nn.Linear(4, 1)
+    y = np.arange(33.0)[:, None]
+    errors = X[:33] @ model.weight.numpy().T + model.bias.numpy() - y
+    history = tb.fit(model, F.mse_loss, tb.optim.SGD(model.parameters(), lr=0), (X[:33], y), epochs=1)
+    assert history.loss == pytest.approx([np.mean(errors**2)], rel=1e-6)
+
+
+def test_a_last_batch_of_one_row_is_named_and_can_be_dropped():
+    data, steps = (X[:33], Y[:33]), []
+    with pytest.raises(ValueError, match="33 rows in batches of 16.*one row.*drop_last=True"):
+        fit(*make(), data)
+    history = fit(*make(), data, drop_last=True, schedule=lambda step: steps.append(step) or 0.01)
+    assert steps == list(range(8)) and history.state["model.1.num_batches_tracked"] == 8
+    with pytest.raises(ValueError, match="5 examples in 0 batches"):
+        fit(*make(), (X[:5], Y[:5]), drop_last=True)
+
+
+def test_pandas_serves_as_data_by_position():
+    pd = pytest.importorskip("pandas")
+    x = np.column_stack([X[:, :3], X[:, 3] > 0])
+    frame = pd.DataFrame(x, index=np.arange(50)[::-1]).astype({3: bool})
+    data = frame, pd.Series(Y, index=np.roll(np.arange(50), 7))
+    assert fit(*make(), data, validation=data) == fit(*make(), (x, Y), validation=(x, Y))
+    frame.iloc[0, 0] = np.nan
+    with pytest.raises(FloatingPointError, match="training data holds NaN"):
+        fit(*make(), data, validation=None)
+
+
+def test_a_parameter_outside_the_model_is_resumed():
+    def run(seed, **options):
+        model, temperature = make(seed)[0], nn.Parameter(np.float32(1))
+        optimizer = tb.optim.Adam([temperature, *model.parameters()])
+        history = fit(
+            model, optimizer, loss_fn=lambda out, y: F.cross_entropy(out * temperature, y), **options
+        )
+        return history, temperature.item()
+
+    whole = run(0)
+    assert run(1, resume=run(0, epochs=2)[0].state) == whole and whole[1] != 1
+
+
+class BalancedLoss(nn.Module):
+    """Divides by its own running mean, and penalises the model's weights."""
+
+    def __init__(self, model):
+        self.model = model
+        self.register_buffer("mean", 1)
+
+    def forward(self, scores, y):
+        loss = F.cross_entropy(scores, y) + 0.01 * (self.model[0].weight ** 2).sum()
+        self.mean = 0.9 * self.mean + 0.1 * loss.item()
+        return loss / self.mean
+
+
+def test_a_loss_that_is_a_module_is_resumed_if_the_state_has_it():
+    def run(seed, **options):
+        model, optimizer = make(seed)
+        return fit(model, optimizer, loss_fn=BalancedLoss(model), **options)
+
+    state = run(0, epochs=2).state
+    assert_equal(run(1, resume=state).state, run(0).state)
+    without = {key: value for key, value in state.items() if not key.startswith("loss_fn.")}
+    assert_equal(run(1, resume=without, epochs=2).state["model.0.weight"], state["model.0.weight"])
+
+
+def test_accuracy_lets_an_override_of_train_undo_its_work():
+    class Switch(nn.Sequential):
+        def train(self, mode=True):
+            self.merged = not mode
+            return super().train(mode)
+
+    model = nn.Sequential(Switch())
+    accuracy(model, X[:, :3], Y)
+    assert model[0].merged is False

@@ -1,7 +1,7 @@
 """`fit`: the mini-batch loop, with a progress bar, a history and exact resuming."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +11,10 @@ from tqdm import tqdm
 from .core import Array, Tensor, no_grad
 from .datasets import batches
 from .nn import Module
+from .nn.module import evaluating
 from .optim import Optimizer
-from .random import get_rng_state, set_rng_state
-from .state import fitted_state
+from .resuming import Run
+from .transforms.wrapping import unwrapped
 
 Examples = tuple[Any, Any]  # inputs and targets, with one example in each row
 
@@ -22,7 +23,7 @@ Examples = tuple[Any, Any]  # inputs and targets, with one example in each row
 class History:
     """What `fit` returns. The lists have one entry for each epoch so far."""
 
-    loss: list[float] = field(default_factory=list)  # the mean over the epoch's steps
+    loss: list[float] = field(default_factory=list)  # the mean over the epoch's steps, weighted by rows
     accuracy: list[float] = field(default_factory=list)  # on the validation set, if there is one
     state: dict[str, Array] = field(default_factory=dict, repr=False, compare=False)  # for `resume`
 
@@ -39,6 +40,7 @@ def fit(
     *,
     epochs: int,
     batch_size: int = 32,
+    drop_last: bool = False,
     validation: Examples | None = None,
     schedule: Callable[[int], float] | None = None,
     on_epoch: Callable[[History], object] | None = None,
@@ -47,6 +49,7 @@ def fit(
 ) -> History:
     """Minimise `loss_fn(model(x), y)` over `train = (x, y)`, reshuffled in each epoch.
 
+    drop_last: leaves out each epoch's last batch if that is short.
     validation: `(x, y)` on which to measure `accuracy` after each epoch.
     schedule: gives the learning rate from the number of steps taken, as `optim.cosine_decay` does.
     on_epoch: is called with the history after each epoch.
@@ -57,12 +60,15 @@ def fit(
     """
     if not isinstance(train, tuple | list) or len(train) != 2:
         raise TypeError("`train` must be a pair of arrays, (x, y), which fit cuts into batches itself")
-    if not hasattr(model, "state_dict"):
+    if not isinstance(unwrapped(model), Module):
         raise TypeError("fit takes an nn.Module; to speed it up, pass tb.jit(model)")
-    loader = batches(*train, batch_size=batch_size)
+    loader = batches(*train, batch_size=batch_size, drop_last=drop_last)
     if not len(loader) or epochs < 0:
-        raise ValueError(f"cannot fit {len(train[0])} examples for {epochs} epochs")
-    history = History() if resume is None else _restore(resume, model, optimizer)
+        raise ValueError(f"cannot fit {len(train[0])} examples in {len(loader)} batches for {epochs} epochs")
+    run, history = Run(model, loss_fn, optimizer), History()
+    if resume is not None:
+        history.loss, history.accuracy = run.restore(resume)
+        history.state = run.snapshot(history.loss, history.accuracy)
     if validation is not None:
         accuracy(model, *validation)  # refuse a set that does not fit before the work, not after it
     model.train()
@@ -72,28 +78,33 @@ def fit(
     with bar, np.errstate(all="ignore"):
         for epoch in range(done, epochs):
             bar.set_description(f"epoch {epoch + 1}/{epochs}", refresh=False)
-            total = 0.0
+            total, rows = 0.0, 0
             for step, (x, y) in enumerate(loader):
                 if schedule:
                     optimizer.lr = schedule(epoch * len(loader) + step)
                 optimizer.zero_grad()
-                loss = loss_fn(model(x), y)
+                try:
+                    loss = loss_fn(model(x), y)
+                except ValueError as error:
+                    if step and len(x) == 1 < batch_size:
+                        raise _one_row_left(len(train[0]), batch_size) from error
+                    raise
                 loss.backward()
                 if not math.isfinite(value := loss.item()):
                     raise _diverged(f"the loss is {value}", epoch, step, (x, y), optimizer.lr)
                 if step == 0 and all(param._grad is None for param in optimizer.params):
                     raise ValueError("no parameter of the optimiser got a gradient; is it another model's?")
                 optimizer.step()
-                total += value
+                total, rows = total + value * len(x), rows + len(x)
                 bar.update()
             if not all(np.isfinite(param.data).all() for param in optimizer.params):
-                raise _diverged("the weights are not finite", epoch, step, train, optimizer.lr)
+                raise _diverged("the weights are not finite", epoch, step, loader.arrays, optimizer.lr)
 
-            history.loss.append(total / len(loader))
+            history.loss.append(total / rows)
             if validation is not None:
                 history.accuracy.append(accuracy(model, *validation))
             bar.set_postfix_str(history.summary(), refresh=False)
-            history.state = _snapshot(model, optimizer, history)
+            history.state = run.snapshot(history.loss, history.accuracy)
             if on_epoch:
                 bar.clear()  # so that the callback can print
                 on_epoch(history)
@@ -105,15 +116,9 @@ def accuracy(model: Module, x: Any, y: Any, batch_size: int = 256) -> float:
 
     The model runs in evaluation mode, and is then put back as it was.
     """
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
-    try:
-        with no_grad():
-            loader = batches(x, y, batch_size=batch_size, shuffle=False)
-            hits = [_hits(np.asarray(model(inputs)), np.asarray(targets)) for inputs, targets in loader]
-    finally:
-        for module, mode in modes:
-            module.training = mode
+    with evaluating(model), no_grad():
+        loader = batches(x, y, batch_size=batch_size, shuffle=False)
+        hits = [_hits(np.asarray(model(inputs)), np.asarray(targets)) for inputs, targets in loader]
     if not hits:
         raise ValueError("accuracy needs at least one example")
     return float(np.concatenate(hits).mean())
@@ -132,7 +137,14 @@ def _hits(scores: Array, y: Array) -> Array:
     )
 
 
-def _diverged(what: str, epoch: int, step: int, data: Examples, lr: float) -> FloatingPointError:
+def _one_row_left(rows: int, batch_size: int) -> ValueError:
+    return ValueError(
+        f"{rows} rows in batches of {batch_size} leave a last batch of one row, on which the model failed, "
+        "as batch normalisation does; pass drop_last=True, or another batch_size"
+    )
+
+
+def _diverged(what: str, epoch: int, step: int, data: Sequence[Array], lr: float) -> FloatingPointError:
     with no_grad():
         clean = all(np.isfinite(np.asarray(array)).all() for array in data)
     if not clean:
@@ -142,23 +154,3 @@ def _diverged(what: str, epoch: int, step: int, data: Examples, lr: float) -> Fl
         if epoch or step:
             cause = f"the learning rate, {lr:.3g}, is probably too high; or {cause}"
     return FloatingPointError(f"{what} at epoch {epoch + 1}, step {step + 1}: {cause}")
-
-
-def _snapshot(model: Module, optimizer: Optimizer, history: History) -> dict[str, Array]:
-    return {
-        **{f"model.{key}": value for key, value in model.state_dict().items()},
-        **{f"optimizer.{key}": value for key, value in optimizer.state_dict().items()},
-        "history.loss": np.array(history.loss),
-        "history.accuracy": np.array(history.accuracy),
-        "rng": get_rng_state(),
-    }
-
-
-def _restore(state: Mapping[str, Any], model: Module, optimizer: Optimizer) -> History:
-    history = History(*(state[key].tolist() for key in ("history.loss", "history.accuracy") if key in state))
-    # Checked as a whole first, so that a misfit in one part leaves the others unchanged too.
-    history.state = fitted_state(state, _snapshot(model, optimizer, history), "model and optimiser")
-    model.load_state_dict({key: state[f"model.{key}"] for key in model.state_dict()})
-    optimizer.load_state_dict({key: state[f"optimizer.{key}"] for key in optimizer.state_dict()})
-    set_rng_state(history.state["rng"])
-    return history

@@ -87,16 +87,18 @@ def _read_idx(file: Path) -> NDArray[np.uint8]:
 
 def _read_npz(file: Path) -> list[NDArray[Any]]:
     with file.open("rb") as stream:
+        if not b"PK".startswith(stream.read(2)):  # as every zip file starts
+            raise ValueError(
+                f"cannot read {file}: the data must be MNIST's images, in an .npz file as Keras has them or "
+                "in IDX files; for those, give the folder that holds all four. For other data, use tb.fit"
+            )
         try:
             archive = np.lib.npyio.NpzFile(stream, allow_pickle=False)
             return [archive[key] for key in NPZ_KEYS]
         except KeyError:
             raise ValueError(f"{file} must hold {', '.join(NPZ_KEYS)}, but holds {archive.files}") from None
         except Exception as error:  # damage surfaces as anything from TokenError to MemoryError
-            raise ValueError(
-                f"{file} is truncated, damaged or not an .npz file ({error}); "
-                "for IDX files, give the folder that holds all four"
-            ) from None
+            raise ValueError(f"{file} is truncated or damaged: {error}") from None
 
 
 def _check(split: RawSplit, image_source: str, label_source: str) -> None:

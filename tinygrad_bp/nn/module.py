@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from textwrap import indent
 from typing import Any, Self
 
@@ -12,8 +13,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..core import Tensor
 from ..core.modes import current_modes
-from ..state import fitted_state
-from ..transforms.wrapping import unwrapped
+from ..state import fitted_state, misfit
+from .holdings import held_by, unpacked
+
+# The modules whose `train()` is under way. A layer may refer to its parent, which must not start again.
+_SWITCHING: ContextVar[tuple[Module, ...]] = ContextVar("switching", default=())
+_SETTINGS = (int, float, str)  # most attributes; passing over them early keeps `parameters()` quick
 
 
 class Parameter(Tensor):
@@ -29,10 +34,15 @@ class Buffer(Tensor):
     """A tensor that a module saves but does not train."""
 
 
+class Trainable(Tensor):
+    """What a plain tensor that requires a gradient becomes in a module, so that frozen it is still saved."""
+
+
 class Module:
     """The base of layers and models. Set attributes in `__init__`, and define `forward`.
 
-    Parameters and modules are found in attributes, and in lists, tuples and dicts at any depth.
+    Parameters and modules are found in attributes, in lists, tuples and dicts at any depth, and in what
+    bound methods, partials and closures hold.
     """
 
     training = True
@@ -49,7 +59,7 @@ class Module:
         old = vars(self).get(name)
         if isinstance(old, Buffer) and not isinstance(value, Buffer | Parameter | None):
             value = Buffer(value)
-        elif isinstance(old, Parameter) and _is_plain_data(value) and not current_modes().in_transform:
+        elif _would_drop_out(old, value) and not current_modes().in_transform:
             raise TypeError(
                 f"`{name}` is a parameter, and a plain or computed value in its place would not be trained "
                 f"or saved; set its value with `.{name}.data = ...`, or assign an nn.Parameter"
@@ -59,24 +69,57 @@ class Module:
                 f"`{name}` is computed from a parameter that nothing keeps, so it would not be trained; "
                 "scale the array first, as in nn.Parameter(0.01 * array)"
             )
+        if value is not old:
+            for _, item in unpacked(name, value):
+                _adopt(item)
         super().__setattr__(name, value)
 
     def register_buffer(self, name: str, value: Any) -> None:
         """Set an attribute that `state_dict` includes and optimisers leave alone."""
         setattr(self, name, Buffer(value))
 
-    def _members(self) -> Iterator[tuple[str, Module | Tensor]]:
-        """This module's own tensors and direct submodules."""
-        return _found_in(vars(self).items())
+    def _attributes(self) -> Iterator[tuple[str, object]]:
+        for name, value in vars(self).items():
+            if not isinstance(value, _SETTINGS):
+                yield from unpacked(name, value)
 
-    def _descendants(self, ancestors: tuple[Module, ...] = ()) -> Iterator[tuple[str, Module | Tensor]]:
-        for name, member in self._members():
+    def _members(self, in_functions: bool = False) -> Iterator[tuple[str, Module | Tensor]]:
+        """This module's own tensors and direct submodules, perhaps with those that its functions hold."""
+        for name, item in self._attributes():
+            if isinstance(item, Module | Tensor):
+                _adopt(item)  # it may have been put into a list since that was assigned
+                yield name, item
+            elif isinstance(item, set | frozenset) and any(isinstance(p, Module | Parameter) for p in item):
+                raise TypeError(
+                    f"`{name}` keeps layers in a set, whose order can change; use a list or a dict"
+                )
+            elif in_functions and callable(item):
+                for inner_name, inner in held_by(name, item):
+                    if isinstance(inner, Tensor) or (isinstance(inner, Module) and not inner._owns(item)):
+                        _adopt(inner)
+                        yield inner_name, inner
+
+    def _owns(self, function: object) -> bool:
+        """A function that refers back to the model around it does not make that model a part of a layer."""
+        modules = [self, *(member for _, member in self._walk(False) if isinstance(member, Module))]
+        return any(item is function for module in modules for _, item in module._attributes())
+
+    def _walk(
+        self, in_functions: bool, ancestors: tuple[Module, ...] = ()
+    ) -> Iterator[tuple[str, Module | Tensor]]:
+        for name, member in self._members(in_functions):
             if isinstance(member, Tensor):
                 yield name, member
-            elif member not in (self, *ancestors):
+            elif not _is_among(member, (self, *ancestors)):
                 yield name, member
-                for inner_name, inner in member._descendants((self, *ancestors)):
+                for inner_name, inner in member._walk(in_functions, (self, *ancestors)):
                     yield f"{name}.{inner_name}", inner
+
+    def _descendants(self) -> list[tuple[str, Module | Tensor]]:
+        """Everything inside. What only a function holds comes last, so it moves no other's name or index."""
+        direct = list(self._walk(in_functions=False))
+        seen = {id(member) for _, member in direct}
+        return direct + [pair for pair in self._walk(in_functions=True) if id(pair[1]) not in seen]
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Each parameter with its dotted name. A shared one is listed once, and frozen ones are included."""
@@ -97,8 +140,14 @@ class Module:
 
     def train(self, mode: bool = True) -> Self:
         """Switch dropout and batch normalisation to training, which is how modules start."""
-        for module in self.modules():
-            module.training = mode
+        self.training = mode
+        token = _SWITCHING.set((*_SWITCHING.get(), self))
+        try:
+            for _, child in self._members(in_functions=True):
+                if isinstance(child, Module) and not _is_among(child, _SWITCHING.get()):
+                    child.train(mode)  # which a subclass may override
+        finally:
+            _SWITCHING.reset(token)
         return self
 
     def eval(self) -> Self:
@@ -107,10 +156,12 @@ class Module:
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Freeze or thaw every parameter."""
-        for parameter in self.parameters():
-            if type(parameter) is Tensor:  # once frozen, it would pass for a constant and go unsaved
-                parameter.__class__ = Parameter
-            parameter.requires_grad = requires_grad
+        for tensor in self._stored().values():
+            is_plain = isinstance(tensor, Trainable)
+            if _is_parameter(tensor) or (is_plain and requires_grad):
+                if is_plain:  # so that it stays in `parameters()` when frozen
+                    tensor.__class__ = Parameter
+                tensor.requires_grad = requires_grad
         return self
 
     def zero_grad(self) -> None:
@@ -122,7 +173,8 @@ class Module:
         return {
             name: member
             for name, member in self._descendants()
-            if isinstance(member, Buffer) or (isinstance(member, Tensor) and _is_parameter(member))
+            if isinstance(member, Buffer | Trainable)
+            or (isinstance(member, Tensor) and _is_parameter(member))
         }
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
@@ -130,9 +182,9 @@ class Module:
         return {name: tensor.numpy() for name, tensor in self._stored().items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take all values from `state`. If any key is missing, unexpected or misshapen, take none."""
+        """Take all values from `state`. If any key is missing, unexpected or does not fit, take none."""
         stored = self._stored()
-        for name, value in fitted_state(state, stored, type(self).__name__).items():
+        for name, value in fitted_to(self, state).items():
             stored[name]._replace(value)
 
     def extra_repr(self) -> str:
@@ -145,7 +197,7 @@ class Module:
         return {
             name: member._describe((self, *ancestors))
             for name, member in self._members()
-            if isinstance(member, Module) and member not in (self, *ancestors)
+            if isinstance(member, Module) and not _is_among(member, (self, *ancestors))
         }
 
     def _describe(self, ancestors: tuple[Module, ...]) -> str:
@@ -162,25 +214,76 @@ class Module:
         return self._describe(())
 
 
-def _found_in(items: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Module | Tensor]]:
-    for key, item in items:
-        if isinstance(item := unwrapped(item), Module | Tensor):
-            yield str(key), item
-        elif isinstance(item, dict | list | tuple | deque):
-            inner = item.items() if isinstance(item, dict) else enumerate(item)
-            yield from ((f"{key}.{name}", member) for name, member in _found_in(inner))
-        elif isinstance(item, set | frozenset) and any(isinstance(part, Module | Parameter) for part in item):
-            raise TypeError(f"`{key}` keeps layers in a set, whose order can change; use a list or a dict")
+@contextmanager
+def evaluating(model: Module) -> Iterator[None]:
+    """Put `model` in evaluation mode, and afterwards put each of its modules back as it was."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, mode in modes:  # parents first, and by `train`, so that an override can undo its work
+            if module.training != mode:
+                module.train(mode)
+        for module, mode in modes:  # a layer that two parents share has followed the later one
+            module.training = mode
+
+
+def held_only_by_functions(module: Module) -> set[Tensor]:
+    """The tensors that no attribute leads to directly. Release 0.1 neither listed nor saved them."""
+    direct = {member for _, member in module._walk(in_functions=False) if isinstance(member, Tensor)}
+    return set(module._stored().values()) - direct
+
+
+def optional_keys(module: Module) -> set[str]:
+    """The keys that a file from release 0.1 lacks."""
+    indirect = held_only_by_functions(module)
+    return {
+        name
+        for name, tensor in module._stored().items()
+        if tensor in indirect or (isinstance(tensor, Trainable) and not tensor.requires_grad)
+    }
+
+
+def fitted_to(module: Module, state: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+    """The arrays that `module` would take from `state`, or an error that says why it cannot."""
+    stored, owner = module._stored(), type(module).__name__
+    # Assigning to a buffer can change its dtype, as when an average that starts at 0 becomes 0.7.
+    buffers = {name for name, tensor in stored.items() if isinstance(tensor, Buffer)}
+    arrays = fitted_state(state, stored, owner, optional_keys(module), promotable=buffers)
+    first_names: dict[Tensor, str] = {}
+    problems = []
+    for name, array in arrays.items():
+        first = first_names.setdefault(stored[name], name)
+        if first != name and not np.array_equal(arrays[first], array, equal_nan=True):
+            problems.append(
+                f"tied: {first} and {name} are one tensor; give both the same value, or untie them"
+            )
+    if problems:
+        raise misfit(owner, problems)
+    return arrays
+
+
+def _is_among(module: Module, others: tuple[Module, ...]) -> bool:
+    return any(module is other for other in others)  # `in` would compare a dataclass's fields
+
+
+def _adopt(item: object) -> None:
+    if type(item) is Tensor and _is_parameter(item):
+        item.__class__ = Trainable
 
 
 def _is_parameter(tensor: Tensor) -> bool:
     return isinstance(tensor, Parameter) or (tensor.requires_grad and tensor._node.op is None)
 
 
-def _is_plain_data(value: Any) -> bool:
-    if isinstance(value, Tensor):
-        return not (_is_parameter(value) or isinstance(value, Buffer))
-    return isinstance(value, np.ndarray | list | float | int)
+def _would_drop_out(old: object, new: object) -> bool:
+    """Whether plain or computed data is about to take a parameter's place."""
+    if not isinstance(old, Parameter | Trainable):
+        return False
+    if isinstance(new, Tensor):
+        return not (_is_parameter(new) or isinstance(new, Buffer | Trainable))
+    return isinstance(new, np.ndarray | np.generic | list | float | int)
 
 
 def _hides_its_leaf(tensor: Tensor) -> bool:
@@ -202,8 +305,8 @@ class Sequential(Module):
             raise TypeError("Sequential takes layers one by one, as in Sequential(Linear(3, 4), ReLU())")
         self.layers = list(layers)
 
-    def _members(self) -> Iterator[tuple[str, Module | Tensor]]:
-        return ((name.removeprefix("layers."), member) for name, member in super()._members())
+    def _attributes(self) -> Iterator[tuple[str, object]]:
+        return ((name.removeprefix("layers."), item) for name, item in super()._attributes())
 
     def _children(self, ancestors: tuple[Module, ...]) -> dict[str, str]:
         names = {
