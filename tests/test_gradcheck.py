@@ -300,3 +300,29 @@ for name in "check_gradients", "strategies":
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert output.startswith("3\n") and output.count('pip install "tinygrad_bp[testing]"') == 2
+
+
+WRAPPERS = {
+    "checkpoint": tb.checkpoint,
+    "jit": tb.jit,
+    "method": lambda model: tb.checkpoint(model.forward),
+    "inside": lambda model: tb.nn.Sequential(tb.checkpoint(model)),
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+def test_a_wrapped_model_has_its_parameters_checked(wrap):
+    model, x = tb.nn.MLP([2, 3, 1], "tanh"), np.array([[0.5, -1.0]])
+    before = model.state_dict()
+    assert gradcheck(wrap(model), x) == Report(2 + 13, 0)  # the inputs and the parameters
+    assert gradcheck(wrap(model), x, order=2) == gradcheck(model, x, order=2)
+    np.testing.assert_equal(model.state_dict(), before)
+
+
+@pytest.mark.parametrize("wrap", [tb.checkpoint, tb.jit])
+def test_a_wrapped_model_takes_a_loss_and_can_be_an_argument(wrap):
+    model, x = wrap(tb.nn.MLP([2, 3, 1], "tanh")), np.array([[0.5, -1.0]])
+    assert gradcheck(model, x, np.ones((1, 1)), loss=F.mse_loss) == Report(13, 0)
+    assert gradcheck(lambda m: m(x), model) == Report(13, 0)
+    faulty = tb.nn.Sequential(tb.nn.Linear(2, 2), planted("missing factor"))
+    assert "Wrong gradient" in message(wrap(faulty), np.array([[1, 2]]))

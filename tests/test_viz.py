@@ -321,3 +321,32 @@ def test_a_layer_is_one_card_unless_unfolded():
         assert len(tb.draw_backward(loss, model).frames) == 5
         if model[0].weight.grad is None:  # the second round draws the released graph
             loss.backward()
+
+
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        *((name, f"({name})") for name in ["a+b", "a − b", "-a", "a/b", "a×b", "f(a)+f(b)"]),
+        *((name, name) for name in ["h[t-1]", "f(g(a)+b)", "(a+b)", "0.weight", "δ₄"]),
+    ],
+)
+def test_a_name_that_is_a_formula_gets_brackets(name, written):
+    total = (leaf(1.0, "a") + leaf(2.0, "b")).named(name)
+    assert cards(tb.draw((total * leaf(3.0, "c")).named("L")))["L"].startswith(f"L = {written} * c ")
+    assert cards(tb.draw(np.sin(total).named("L")))["L"].startswith(f"L = sin({name}) ")
+
+
+@pytest.mark.parametrize("wrap", [tb.jit, tb.checkpoint])
+def test_a_wrapped_model_is_drawn_as_the_model(wrap):
+    model, x = tb.nn.MLP([2, 3, 1], "tanh"), np.array([0.5, -1.0])
+    loss = model(x).sum()
+    assert tb.draw(loss, wrap(model)).dot == tb.draw(loss, model).dot
+    assert tb.draw_backward(loss, wrap(model)).dot == tb.draw_backward(loss, model).dot
+    assert tb.draw_network(wrap(model), x, [1]).dot == tb.draw_network(model, x, [1]).dot
+    assert "0.weight" in cards(tb.draw(wrap(model)(x).sum(), wrap(model)))
+
+
+def test_drawing_the_neurons_leaves_a_layer_in_a_closure_in_training_mode():
+    layer = tb.nn.Linear(2, 1)
+    tb.draw_network(tb.nn.Sequential(lambda x: layer(x)), [0.5, -1.0], [1])
+    assert layer.training

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from ..core.graph import Node, leading_to, next_serial, topological_order
 from ..nn import Module
 from ..random import get_rng_state, set_rng_state
 from ..transforms import vjp
+from ..transforms.wrapping import unwrapped
 from ..trees import leaves, paired, tree_map, with_leaves
 
 Function = Callable[..., Any]
@@ -26,12 +27,14 @@ class Problem:
     point: Sequence[Array]
     names: Sequence[str]
     gradient: Callable[..., list[Array]] | None = None
+    # Undoes what `function` leaves changed. It spans the backward pass, where `checkpoint` calls again.
+    restoring: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def at(self, point: Sequence[Array]) -> "Problem":
         return replace(self, point=point)
 
     def outputs(self, point: Sequence[Array]) -> list[Array]:
-        with no_grad():
+        with self.restoring(), no_grad():
             outputs = self.function(*map(np.array if self.gradient else Tensor, point))
         return [out.numpy() if isinstance(out, Tensor) else np.array(out) for out in outputs]
 
@@ -40,10 +43,11 @@ class Problem:
 
     def backward(self, upstream: Sequence[Array]) -> list[Array]:
         """The gradients under test."""
-        if self.gradient:
-            return self.gradient(*map(np.array, self.point))
-        with no_grad():  # so that tensors which the function captures do not make tensors of the results
-            return list(vjp(self.function, *self.point)[1](list(upstream)))
+        with self.restoring():
+            if self.gradient:
+                return self.gradient(*map(np.array, self.point))
+            with no_grad():  # so that tensors which the function captures do not make tensors of the results
+                return list(vjp(self.function, *self.point)[1](list(upstream)))
 
     def graph(self) -> list[Node]:
         """The nodes on the way from the point to the outputs, oldest first."""
@@ -57,7 +61,8 @@ class Problem:
             return 0.0
 
         if not self.gradient:
-            vjp(record, *self.point)
+            with self.restoring():
+                vjp(record, *self.point)
         return sorted(nodes, key=lambda node: node.serial)
 
     def differentiated(self, upstream: Sequence[Array]) -> "Problem":
@@ -68,7 +73,7 @@ class Problem:
             return list(vjp(self.function, *arrays[:count])[1](list(arrays[count:])))
 
         names = ["upstream"] if len(upstream) == 1 else [f"upstream{i}" for i in range(len(upstream))]
-        return Problem(backward, [*self.point, *upstream], [*self.names, *names])
+        return Problem(backward, [*self.point, *upstream], [*self.names, *names], restoring=self.restoring)
 
 
 def of_node(node: Node) -> tuple[Problem, list[int]]:
@@ -95,13 +100,15 @@ class Call:
         self.args = [_with_arrays(arg) for arg in args]
         self.leaves = leaves(self.args)
         self.rng_state = get_rng_state()
+        f = unwrapped(f)
         if loss and not isinstance(f, Module):
             raise TypeError("`loss` goes with a module: gradcheck(model, x, target, loss=mse_loss)")
         signature = _parameter_names(f.forward if isinstance(f, Module) else f, len(args))
         paths = [path for name, arg in zip(signature, self.args) for path in _paths(name, arg)]
         self.slots = [i for i, leaf in enumerate(self.leaves) if _is_variable(leaf) and not loss]
 
-        modules = [(f"{path}.", leaf) for path, leaf in zip(paths, self.leaves) if isinstance(leaf, Module)]
+        given = zip(paths, map(unwrapped, self.leaves))
+        modules = [(f"{path}.", leaf) for path, leaf in given if isinstance(leaf, Module)]
         if isinstance(owner := getattr(f, "__self__", f), Module):
             modules.append(("", owner))
         self.stored = {t: path + name for path, module in modules for name, t in module._stored().items()}
@@ -114,7 +121,9 @@ class Call:
                 "module with parameters. Integers are passed on as they are, so write 2.0 for 2"
             )
         names = [*(paths[i] for i in self.slots), *(self.stored[tensor] for tensor in self.parameters)]
-        self.problem = Problem(self._outputs, point, names, self._gradients if gradient else None)
+        self.problem = Problem(
+            self._outputs, point, names, self._gradients if gradient else None, self._restoring
+        )
 
     def arguments(self, variables: Sequence[Array]) -> list[Any]:
         """The arguments with `variables` in their places. Arrays are copies, which `f` may write to."""
@@ -129,30 +138,31 @@ class Call:
         return Tensor(array) if isinstance(leaf, Tensor) and not self.gradient else array
 
     @contextmanager
-    def _borrowed(self, variables: Sequence[Array]) -> Iterator[None]:
-        """Put `variables` in the parameters' places and repeat dropout's draws. Then undo everything."""
+    def _restoring(self) -> Iterator[None]:
+        """Afterwards, the modules and the generator are as they were."""
         saved, rng_state = {tensor: vars(tensor).copy() for tensor in self.stored}, get_rng_state()
-        given = dict(zip(self.parameters, variables[len(self.slots) :]))
         try:
-            set_rng_state(self.rng_state)
-            for tensor in self.stored:
-                new = given[tensor] if tensor in given else self._constant(tensor)
-                new = new if isinstance(new, Tensor) else Tensor(new)
-                tensor._value, tensor._node = new._value, new._node
             yield
         finally:
             set_rng_state(rng_state)
             for tensor, attributes in saved.items():
                 tensor.__dict__ = attributes
 
+    def _install(self, variables: Sequence[Array]) -> None:
+        """Put `variables` in the parameters' places, and make dropout repeat its draws."""
+        set_rng_state(self.rng_state)
+        given = dict(zip(self.parameters, variables[len(self.slots) :]))
+        for tensor in self.stored:
+            new = given[tensor] if tensor in given else self._constant(tensor)
+            new = new if isinstance(new, Tensor) else Tensor(new)
+            tensor._value, tensor._node = new._value, new._node
+
     def _outputs(self, *variables: Array) -> list[Array]:
         args = self.arguments(variables)
-        with self._borrowed(variables):
-            result = self.loss(self.f(*args[:1]), *args[1:]) if self.loss else self.f(*args)
-            outputs = [out if isinstance(out, Tensor) else np.asarray(out) for out in leaves(result)]
-            outputs = [
-                out.copy() if isinstance(out, Tensor) and out in self.stored else out for out in outputs
-            ]
+        self._install(variables)
+        result = self.loss(self.f(*args[:1]), *args[1:]) if self.loss else self.f(*args)
+        outputs = [out if isinstance(out, Tensor) else np.asarray(out) for out in leaves(result)]
+        outputs = [out.copy() if isinstance(out, Tensor) and out in self.stored else out for out in outputs]
         if not (outputs := [out for out in outputs if out.dtype.kind == "f"]):
             raise ValueError("nothing to differentiate: the function returned no floats")
         if self.gradient and (len(outputs) > 1 or outputs[0].size != 1):
@@ -162,8 +172,8 @@ class Call:
     def _gradients(self, *variables: Array) -> list[Array]:
         """The user's gradients, in the order of the variables, with `None` for those that it leaves out."""
         assert self.gradient is not None
-        with self._borrowed(variables):
-            result = _with_arrays(self.gradient(*self.arguments(variables)))
+        self._install(variables)
+        result = _with_arrays(self.gradient(*self.arguments(variables)))
         numbered = with_leaves(self.args, range(len(self.leaves)))
         for reading in ([result], result):  # the first argument's gradient, or one for each leading argument
             try:

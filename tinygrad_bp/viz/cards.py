@@ -11,7 +11,8 @@ from typing import Any
 from ..core import Array, Tensor
 from ..core.graph import Node, topological_order
 from ..nn import Module
-from .expressions import Term, constant, expression
+from ..transforms.wrapping import unwrapped
+from .expressions import Term, constant, expression, variable
 from .style import shortened
 
 MAX_FOLDED = 8  # ops in one expression
@@ -45,6 +46,7 @@ class Sheet:
     def __init__(self, root: Tensor, model: Module | None, fold: bool, limit: int) -> None:
         if not isinstance(root, Tensor):
             raise TypeError(f"only a Tensor has a graph to draw, not {type(root).__name__}")
+        model = unwrapped(model)
         if model is not None and not isinstance(model, Module):
             raise TypeError(f"`model` must be an nn.Module, not {type(model).__name__}")
         if limit < 1:
@@ -148,8 +150,8 @@ class Sheet:
         if parent in self._folded:
             return self._expression(parent)
         if card := self._cards.get(parent or (step, position)):
-            return Term(card.name)
-        return constant(arg) if not parent and _is_number(arg) else Term(self._name(parent) or "…")
+            return variable(card.name)
+        return constant(arg) if not parent and _is_number(arg) else variable(self._name(parent) or "…")
 
 
 def _is_number(arg: Array) -> bool:

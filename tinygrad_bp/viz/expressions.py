@@ -1,5 +1,7 @@
 """Steps written as NumPy expressions, such as `W1 @ x + b1`."""
 
+import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +10,7 @@ import numpy as np
 from ..core.graph import Forgotten, Node
 from .style import shortened
 
-SUM, PRODUCT, SIGN, POWER, ATOM = range(5)  # how tightly Python binds each
+FORMULA, SUM, PRODUCT, SIGN, POWER, ATOM = range(6)  # how tightly Python binds each
 MAX_OPERANDS = 6
 
 _INFIX = {
@@ -27,6 +29,15 @@ class Term(NamedTuple):
 
 def constant(value: Any) -> Term:
     return Term(f"{float(value):g}", SIGN if value < 0 else ATOM)
+
+
+def variable(name: str) -> Term:
+    """A tensor's name. One that reads as a formula, such as `a+b`, needs brackets beside any operator."""
+    outside, groups = name, 1
+    while groups:  # what is in brackets is safe, as in `h[t-1]`
+        outside, groups = re.subn(r"\([^()]*\)|\[[^\[\]]*\]", "", outside)
+    is_formula = any(c in " -–*/%@^&·," or unicodedata.category(c) == "Sm" for c in outside)  # as + and × are
+    return Term(name, FORMULA if is_formula else ATOM)
 
 
 def expression(node: Node, operand: Callable[[Node, int], Term]) -> Term:

@@ -1,6 +1,7 @@
 """A fully connected network's layers, read from the graph of one forward and one backward pass."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +12,8 @@ from ..core import Array, Tensor
 from ..core.discards import gradients
 from ..core.graph import Node, Order, leading_to, topological_order
 from ..core.modes import using
-from ..nn import Module
+from ..nn.module import Module, evaluating
+from ..transforms.wrapping import unwrapped
 
 _NOT_AN_MLP = "draw_network needs a chain of fully connected layers, {}; tb.draw draws any graph"
 
@@ -48,9 +50,11 @@ class _Affine(NamedTuple):
 
 def read_layers(model: Any, x: Any, target: Any, loss: Callable[..., Any]) -> tuple[list[Layer], float]:
     """The layers, inputs first, and E."""
-    if isinstance(model, Module):
-        model = deepcopy(model).eval()  # so that no random draw is made and no running mean moves
-    with using(recording=True, watcher=None):
+    model = unwrapped(model)  # jit and checkpoint would hide the layers in one node
+    with using(recording=True, watcher=None), ExitStack() as stack:
+        if isinstance(model, Module):  # so that no random draw is made and no running mean moves
+            model = deepcopy(model)
+            stack.enter_context(evaluating(model))  # the copy shares any layer that a closure holds
         inputs = Tensor(x.detach() if isinstance(x, Tensor) else x, requires_grad=True)
         y = model(inputs)
         if not isinstance(y, Tensor) or inputs._node not in topological_order(y._node):
