@@ -4,9 +4,11 @@ import io
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -20,6 +22,7 @@ from tinygrad_bp import cli
 from tinygrad_bp.cli import recipes
 
 COMMAND = [sys.executable, "-m", "tinygrad_bp"]
+TRAIN = import_module("tinygrad_bp.cli.train")  # `cli.train` is the function
 SMALL = "train --hidden 8"
 # From `tinygrad-bp train --hidden 8 --lr 0.02 --epochs 2 --save FILE` in release 0.1. Never regenerate it.
 RELEASED_CHECKPOINT = Path(__file__).with_name("data") / "train-0.1.safetensors"
@@ -95,12 +98,15 @@ def test_the_demo_succeeds_without_a_renderer(run, monkeypatch):
     assert sorted(os.listdir("tinygrad-bp-demo")) == ["backward.dot", "graph.dot", "network.dot"]
 
 
-def test_the_demo_succeeds_in_a_read_only_folder_on_an_ascii_terminal(monkeypatch):
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_the_demo_succeeds_in_a_read_only_folder_and_without_greek_letters(monkeypatch, encoding):
     monkeypatch.setattr(Path, "mkdir", Mock(side_effect=PermissionError("read-only")))
-    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding=encoding))
     assert cli.main(["demo"]) == 0
-    output = sys.stdout.buffer.getvalue().decode().replace("\r", "")
+    output = sys.stdout.buffer.getvalue().decode(encoding).replace("\r", "")
     assert "cannot save the pictures: read-only" in output and accuracy_in(output) >= 0.96
+    assert "delta4 = a4(1 - a4)(w84delta8 + w94delta9)" in output and not set("?\\") & set(output)
+    assert len({len(line) for line in output.splitlines()[2:9]}) == 1  # the table's columns line up
 
 
 # train
@@ -154,6 +160,18 @@ def test_one_thread_is_used_unless_an_option_or_the_checkpoint_says_otherwise(ru
         assert [*seen, threads()] == [{1}, {2}, {2}, {1}, {2}]
 
 
+@pytest.mark.parametrize(("pools", "says_so"), [([], True), ([{"user_api": "blas"}], False)])
+def test_threads_that_cannot_be_set_are_not_claimed(run, monkeypatch, pools, says_so):
+    monkeypatch.setattr(TRAIN, "threadpool_info", lambda: pools)
+    assert ("--threads has no effect" in run(f"{SMALL} --epochs 1 --threads 2")) == says_so
+
+
+def test_a_table_as_data_is_told_what_the_command_reads(run):
+    Path("x.csv").write_text("a,b\n1,2\n")
+    error = run("train --data x.csv", fails=True)
+    assert "must be MNIST's images" in error and "damaged" not in error
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -170,6 +188,9 @@ def test_one_thread_is_used_unless_an_option_or_the_checkpoint_says_otherwise(ru
         ("--data .", "lacks train-images"),
         ("--resume nowhere", "No such file"),
         ("--save nowhere/file", "folder that exists"),
+        ("--save ~nobody-here/x", "folder that exists"),
+        ("--resume ~nobody-here/x", "No such file"),
+        ("--data ~nobody-here/x", "does not exist"),
         ("--save .", "must be a file"),
     ],
 )
@@ -253,12 +274,13 @@ def test_a_checkpoint_from_the_first_release_resumes(run):
     run(f"train --resume {shlex.quote(str(RELEASED_CHECKPOINT))} --epochs 4 --save resumed")
     old, resumed = tb.load(RELEASED_CHECKPOINT), tb.load("resumed")
     assert_equal(resumed["history.loss"][:2], old["history.loss"])
-    # What an unbroken run of that release gave. Rounding differs between machines.
-    assert_allclose(resumed["history.loss"][2:], [1.233264, 0.914544], rtol=1e-4)
+    # The steps of an unbroken run of that release, weighted by rows. Rounding differs between machines.
+    assert_allclose(resumed["history.loss"][2:], [1.244675, 0.909334], rtol=1e-4)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_ctrl_c_prints_the_command_that_continues(run):
+def test_ctrl_c_prints_the_command_that_continues(monkeypatch):
+    monkeypatch.setenv("PATH", "")  # as under run.py, there is no `tinygrad-bp` to type
     process = subprocess.Popen(
         [*COMMAND, *shlex.split(f"{SMALL} --epochs 9999 --save 'my run'")],
         stdout=subprocess.PIPE,
@@ -270,9 +292,31 @@ def test_ctrl_c_prints_the_command_that_continues(run):
     process.send_signal(signal.SIGINT)
     _, error = process.communicate()
     assert process.returncode == 130
-    (command,) = re.fullmatch(r"\ninterrupted; continue with: tinygrad-bp (.*)\n", error).groups()
-    assert command == "train --resume 'my run' --save 'my run' --epochs 9999"
+    (command,) = re.fullmatch(r"\ninterrupted; continue with: (.*)\n", error).groups()
+    assert shlex.split(command) == [
+        *COMMAND,
+        *shlex.split("train --resume 'my run' --save 'my run' --epochs 9999"),
+    ]
     assert len(tb.load("my run")["history.loss"]) >= 1
+
+
+@pytest.mark.parametrize(
+    ("platform", "name", "quoted"),
+    [
+        ("linux", "my run", "'my run'"),
+        ("win32", "my run", '"my run"'),
+        ("win32", "a&b", '"a&b"'),
+        ("win32", "é.x", "é.x"),
+    ],
+)
+def test_the_command_that_continues_is_quoted_for_the_platforms_shell(
+    run, monkeypatch, platform, name, quoted
+):
+    monkeypatch.setattr(TRAIN, "sys", Mock(wraps=sys, platform=platform))
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    monkeypatch.setattr(tb.optim, "cosine_decay", interrupting(tb.optim.cosine_decay, at_step=15))
+    error = run(f"{SMALL} --epochs 2 --save '{name}'", fails=True)
+    assert error.endswith(f"continue with: tinygrad-bp train --resume {quoted} --save {quoted} --epochs 2\n")
 
 
 def test_resume_alone_finishes_an_interrupted_run_exactly(run, monkeypatch):

@@ -18,7 +18,7 @@ from .train import train
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace", line_buffering=True)  # not every terminal can show a δ
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # a path may hold any letter
     options = vars(_parser().parse_args(argv))
     command = options.pop("command")
     if "hidden" in options:  # given as 256 128 or as 256,128

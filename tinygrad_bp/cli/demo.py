@@ -1,5 +1,6 @@
 """`tinygrad-bp demo`."""
 
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -15,19 +16,29 @@ from .recipes import RECIPES, fit_recipe
 
 FOLDER = "tinygrad-bp-demo"
 EPOCHS = 30
+IN_ASCII = str.maketrans({"δ": "delta", "∂": "d", "−": "-", "×": "x", **dict(zip("₄₅₆₇₈₉", "456789"))})
 
 
 def demo() -> None:
     """Check the engine against the hand derivation, draw the network, and learn the built-in digits."""
-    print("1. Backpropagation in a 3-4-2 sigmoid network, where δ = −∂E/∂net\n")
+    print(_legible("1. Backpropagation in a 3-4-2 sigmoid network, where δ = −∂E/∂net\n"))
     _compare_deltas()
     print("\n2. Pictures of that network\n")
     try:
         _save_pictures(_new_folder())
     except OSError as error:  # such as a read-only folder, which need not stop the rest
         print(f"cannot save the pictures: {error}")
-    print("\n3. Learning handwritten 8×8 digits\n")
+    print(_legible("\n3. Learning handwritten 8×8 digits\n"))
     _learn_digits()
+
+
+def _legible(text: str) -> str:
+    """`text`, spelt out if the output's encoding lacks its symbols, as a pipe's does on Windows."""
+    try:
+        text.encode(sys.stdout.encoding or "utf-8")
+    except UnicodeEncodeError:
+        return text.translate(IN_ASCII)
+    return text
 
 
 def _network(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -54,9 +65,11 @@ def _compare_deltas() -> None:
     )
     formulas = [f"a{j}(1 − a{j})(w₈{j}δ₈ + w₉{j}δ₉)" for j in "₄₅₆₇"]
     formulas += [f"y{k}(1 − y{k})(t{k} − y{k})" for k in "₈₉"]
-    print(f"{'':32}{'hand formula':>15}{'engine':>15}{'difference':>12}")
-    for j, formula, hand, engine in zip("₄₅₆₇₈₉", formulas, by_hand.delta.values(), _backpropagate()[1]):
-        print(f"δ{j} = {formula:27}{hand:15.10f}{engine:15.10f}{abs(hand - engine):12.0e}")
+    labels = [_legible(f"δ{j} = {formula}") for j, formula in zip("₄₅₆₇₈₉", formulas)]
+    width = max(map(len, labels)) + 2
+    print(f"{'':{width}}{'hand formula':>15}{'engine':>15}{'difference':>12}")
+    for label, hand, engine in zip(labels, by_hand.delta.values(), _backpropagate()[1]):
+        print(f"{label:{width}}{hand:15.10f}{engine:15.10f}{abs(hand - engine):12.0e}")
 
 
 def _new_folder() -> Path:

@@ -1,13 +1,18 @@
 """`tinygrad-bp train`."""
 
+import re
 import shlex
+import shutil
 import sys
 import zlib
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_info
+
 from .. import datasets
+from ..files import expanded
 from ..training import Examples, History
 from .checkpoints import Checkpoint, check_destination
 from .recipes import RECIPES, Settings, fit_recipe
@@ -30,7 +35,7 @@ def train(
         check_destination(save, resume)
     if data is None:
         data = earlier.data if earlier else "digits"
-    source = data if data in BUILT_IN else str(Path(data).expanduser().absolute())
+    source = data if data in BUILT_IN else str(expanded(data).absolute())
     train_set, test_set = BUILT_IN[data]() if data in BUILT_IN else datasets.mnist(source)
     checksum = _checksum(train_set, test_set)
     if earlier and checksum != earlier.data_checksum:
@@ -39,6 +44,10 @@ def train(
     print(f"training on {data} ({len(train_set[0]):,} images): {_as_options(asdict(settings))}")
     if earlier:
         _announce_resuming(earlier, settings)
+    if "threads" in overrides and not any(pool["user_api"] == "blas" for pool in threadpool_info()):
+        print(
+            "--threads has no effect: this NumPy's matrix library, such as Apple's Accelerate, picks its own"
+        )
     latest = resume
 
     def store(history: History) -> None:
@@ -60,7 +69,11 @@ def train(
         if latest is None:
             raise
         options = _as_options({"resume": latest, "save": save, "epochs": settings.epochs})
-        raise KeyboardInterrupt(f"continue with: tinygrad-bp train {options}") from None
+        # run.py starts the command from an environment that is not on PATH.
+        program = (
+            "tinygrad-bp" if shutil.which("tinygrad-bp") else f"{_quoted(sys.executable)} -m tinygrad_bp"
+        )
+        raise KeyboardInterrupt(f"continue with: {program} train {options}") from None
     if latest != save:  # no epoch was left to run
         store(history)
     print(f"test accuracy: {history.accuracy[-1]:.4f}")
@@ -119,4 +132,10 @@ def _as_options(values: dict[str, Any]) -> str:
     for name, value in values.items():
         if value is not None:
             words += [f"--{name.replace('_', '-')}", *map(str, value if isinstance(value, list) else [value])]
-    return shlex.join(words)
+    return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    if sys.platform == "win32":  # cmd.exe knows only double quotes, which no file's name holds there
+        return word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"'
+    return shlex.quote(word)
