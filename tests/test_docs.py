@@ -1,4 +1,4 @@
-"""The manual's examples run, its links lead somewhere, and every public name is documented."""
+"""The manual's examples print what it shows, its links lead somewhere, and public names are documented."""
 
 import inspect
 import re
@@ -15,15 +15,48 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_blocks_run(page, tmp_path, monkeypatch):
-    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
-    script = tmp_path / "page.py"
-    source = "\n".join(block for block in blocks if find_spec("torch") or "import torch" not in block)
-    script.write_text(source, encoding="utf-8")
+# Code, and perhaps what it prints: a text block that follows with only prose between, and no heading.
+EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:((?:(?!#|```)[^\n]*\n)*)```text\n(.*?)^```)?", re.S | re.M)
+
+
+def without_rounding_errors(text):
+    return re.sub(r"± \S+", "±", text).rstrip()
+
+
+def check_examples(text, folder, capsys):
+    """Run a page's examples in turn. After the word "ends:", a page shows only the output's last part."""
+    for number, (code, prose, shown) in enumerate(EXAMPLE.findall(text)):
+        if "import torch" in code and not find_spec("torch"):
+            continue
+        script = (
+            folder / str(number) / "example.py"
+        )  # a real file, as `explain` and errors quote their source
+        script.parent.mkdir()
+        script.write_text(code, encoding="utf-8")
+        exec(compile(code, str(script), "exec"), vars(sys.modules["page"]))
+        printed = without_rounding_errors(capsys.readouterr().out.replace(str(script), script.name))
+        if shown := without_rounding_errors(shown):
+            assert (printed[-len(shown) :] if prose.rstrip().endswith("ends:") else printed) == shown
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "page", ModuleType("page"))
-    exec(compile(source, str(script), "exec"), vars(sys.modules["page"]))
+    return lambda text: check_examples(text, tmp_path, capsys)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_and_print_what_the_page_shows(page, check):
+    check(page.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize(
+    ("code", "prose"), [("print(12)", ""), ("pass", ""), ("print(2, 3)", "It ends:\n\n")]
+)
+def test_wrong_output_on_a_page_is_noticed(code, prose, check):
+    with pytest.raises(AssertionError):
+        check(f"```python\n{code}\n```\n\n{prose}```text\n2\n```\n")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
