@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_bp as tb
+from tinygrad_bp.core.access import node_of, own_value
 from tinygrad_bp.nn import functional as F
 
 
@@ -229,7 +230,7 @@ def test_a_graph_is_freed_without_the_garbage_collector():
         view = h[:2]
         view *= 2
         loss = view.sum()
-        references = [weakref.ref(item) for item in (h, h._node, h._value, loss._node)]
+        references = [weakref.ref(item) for item in (h, node_of(h), own_value(h), node_of(loss))]
         del h, view, loss
         assert [reference() for reference in references] == [None] * 4
     finally:

@@ -164,6 +164,7 @@ def test_the_engine_equals_derivation_b(loss, data):
             reduction=st.sampled_from(["sum"] if loss == "half_sse" else ["sum", "mean"]),
         )
     )
+    assume(loss != "class probabilities" or run_per_layer(case).z[-1].shape[-1] > 1)  # one class is refused
     if loss == "binary probabilities":
         # A float64 p holds 1 − p only to 1e-16 × e^z, so beyond this only logits can give 1e-10.
         assume(np.abs(run_per_layer(case).z[-1]).max() < 10)

@@ -386,7 +386,7 @@ def test_binary_cross_entropy_of_a_saturated_sigmoid_is_finite(dtype):
     z, t = leaf([1000, 1000, -1000, -1000], dtype), leaf([1, 0, 1, 0], dtype)
     losses = F.binary_cross_entropy(tb.sigmoid(z), t, reduction="none")
     losses.sum().backward()
-    assert_equal((losses.numpy(), z.grad, t.grad), ([0, 100, 100, 0], [0] * 4, [-100, -100, 100, 100]))
+    assert_equal((losses.numpy(), z.grad, t.grad), ([0, 100, 100, 0], [0, 1, -1, 0], [-100, -100, 100, 100]))
 
 
 @both_floats

@@ -265,7 +265,7 @@ def test_numpy_s_parameters_keep_their_names_and_places(name):
         ("np.add(a, a, where=a > 0)", "where"),
         ("np.matmul(a, a, axes=[(1, 0)] * 3)", "axes"),
         ("np.clip(a, 0, 1, casting='unsafe')", "casting"),
-        ("np.concatenate([a, a], casting='no')", "casting"),
+        ("np.concatenate([a, a], dtype=int)", "same_kind"),
         ("np.einsum('ij', a, out=np.zeros((3, 3)))", "out"),
         ("np.ravel(a, 'K')", "order"),
         ("np.pad(a, 1, 'mean')", "mean"),

@@ -100,11 +100,11 @@ class TestGrad:
         assert_plain(tb.grad(lambda x: w + x**2)(5.0), 10)
 
     def test_under_no_grad(self):
-        w = tb.Tensor(3.0, requires_grad=True)
+        v, w = tb.Tensor(3.0, requires_grad=True), tb.Tensor(3.0, requires_grad=True)
         with tb.no_grad():
-            assert_plain(tb.grad(lambda x: w * x**2)(w), 18)
-            assert_plain(tb.grad(tb.grad(lambda x: w * x**2))(w), 6)
-            assert_plain(tb.jvp(lambda x: w * x**2, (w,), (w,))[1], 54)
+            assert_plain(tb.grad(lambda x: w * x**2)(v), 18)
+            assert_plain(tb.grad(tb.grad(lambda x: w * x**2))(v), 6)
+            assert_plain(tb.jvp(lambda x: w * x**2, (v,), (w,))[1], 54)
 
     @pytest.mark.parametrize(
         ("call", "message"),
@@ -263,13 +263,16 @@ class TestCheckpoint:
 
     def test_it_raises_if_the_second_run_differs(self):
         rng, w = np.random.default_rng(0), tb.Tensor(X, requires_grad=True)
-        noisy, stale = tb.checkpoint(lambda: w * rng.random())(), tb.checkpoint(lambda: w * w)()
         with pytest.raises(RuntimeError, match="another result"):
-            noisy.sum().backward()
-        w.data -= 1
-        with pytest.raises(RuntimeError, match="another result"):
-            stale.sum().backward()
+            tb.checkpoint(lambda: w * rng.random())().sum().backward()
         assert w.grad is None
+
+    def test_an_update_before_the_backward_pass_changes_no_gradient(self):
+        w = tb.Tensor(X, requires_grad=True)
+        out = tb.checkpoint(lambda: w * w)()
+        w.data -= 1
+        out.sum().backward()
+        assert_array_equal(w.grad, 2 * X)
 
     def test_a_write_to_a_view_that_it_returned_is_not_lost(self):
         h = tb.Tensor(X, requires_grad=True) * 1
@@ -327,7 +330,7 @@ class TestDetectAnomaly:
 
 def test_a_function_that_bypasses_its_argument_is_refused():
     model = tb.nn.Linear(3, 1)
-    with pytest.raises(ValueError, match="ignores its argument"):
+    with pytest.raises(ValueError, match="by another way"):
         tb.grad(lambda parameters: model(X).sum())(model.parameters())
 
 

@@ -12,11 +12,20 @@ from .random import get_rng_state, manual_seed, set_rng_state
 
 if TYPE_CHECKING:
     from . import datasets, nn, optim, testing
-    from .anomaly import detect_anomaly
-    from .compiler import explain, jit
+    from .compiler import explain, jit, jit_report
     from .serialization import load, save
     from .training import fit
-    from .transforms import checkpoint, grad, hessian, jacobian, jvp, value_and_grad, vjp
+    from .transforms import (
+        checkpoint,
+        detect_anomaly,
+        grad,
+        hessian,
+        jacobian,
+        jvp,
+        value_and_grad,
+        vjp,
+        vmap,
+    )
     from .viz import draw, draw_backward, draw_network
 
 __version__ = "0.1.0"
@@ -24,20 +33,29 @@ __all__ = [
     "Tensor", "checkpoint", "datasets", "detect_anomaly", "draw", "draw_backward", "draw_network", "explain",
     "fit", "get_rng_state", "grad", "hessian", "jacobian", "jit", "jvp", "load", "log_softmax", "logsumexp",
     "manual_seed", "nn", "no_grad", "op", "optim", "relu", "save", "set_rng_state", "sigmoid", "softmax",
-    "supported_functions", "testing", "value_and_grad", "vjp",
+    "supported_functions", "testing", "value_and_grad", "vjp", "vmap", "jit_report",
 ]  # fmt: skip
 
 # Everything above the ops loads on first use, which keeps the import quick.
 _DEFERRED = {
-    "anomaly": ["detect_anomaly"],
-    "compiler": ["explain", "jit"],
+    "compiler": ["explain", "jit", "jit_report"],
     "datasets": [],
     "nn": [],
     "optim": [],
     "serialization": ["load", "save"],
     "testing": [],
     "training": ["fit"],
-    "transforms": ["checkpoint", "grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"],
+    "transforms": [
+        "checkpoint",
+        "detect_anomaly",
+        "grad",
+        "hessian",
+        "jacobian",
+        "jvp",
+        "value_and_grad",
+        "vjp",
+        "vmap",
+    ],
     "viz": ["draw", "draw_backward", "draw_network"],
 }
 

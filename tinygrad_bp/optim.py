@@ -1,28 +1,37 @@
 """Optimisers, with PyTorch's names and defaults, and what is used beside them."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .core import Array, Tensor
-from .core.modes import current_modes
+from .core.access import assign, gradient_of, node_of, set_gradient, value_of
+from .core.arrays import as_array, possibly
+from .core.shares import in_dtype, working_dtype
+from .ops.registry import reusing
+from .primitives.bridges import refuse_any
 from .state import fitted_state
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_grad_norm_", "cosine_decay"]
 
 
+State = dict[str, Array]  # one parameter's running averages, by name
+
+
 class Optimizer:
-    """The base of the optimisers. `lr` can be set at any time."""
+    """The base of the optimisers."""
+
+    weight_decay: float
 
     def __init__(
         self,
         params: Iterable[Tensor],
         lr: float,
         weight_decay: float,
-        buffers: Iterable[str],
+        buffers: Sequence[str],
         **settings: float,
     ) -> None:
         if isinstance(params, Tensor) or hasattr(params, "parameters"):
@@ -33,22 +42,33 @@ class Optimizer:
         for i, param in enumerate(listed):
             if isinstance(param, dict):
                 raise TypeError("there are no parameter groups; make one optimiser for each group")
-            if not isinstance(param, Tensor) or param._node.op is not None:
+            if not isinstance(param, Tensor) or node_of(param).op is not None:
                 raise TypeError(
                     f"parameter {i} is not a leaf tensor; make it with Tensor(..., requires_grad=True)"
                 )
         self.params = list(dict.fromkeys(listed))
-        self.lr, self.weight_decay = lr, float(weight_decay)
-        self._settings = ["lr", "weight_decay", *settings]
+        # All that changes from step to step is kept in tensors, which `jit` reads and writes on each call.
+        self._lr, self._steps = Tensor(0.0), Tensor(np.zeros(len(self.params), np.int64))
+        self._settings = ("lr", "weight_decay", *settings)
         for name, value in {"lr": lr, "weight_decay": weight_decay, **settings}.items():
             if not 0 <= value < math.inf:
                 raise ValueError(f"`{name}` must be a finite number of at least 0, not {value}")
             setattr(self, name, float(value))
-        self._steps = [0] * len(self.params)
-        self._buffers = [
-            {name: np.zeros(p.shape, np.promote_types(p.dtype, np.float32)) for name in buffers}
-            for p in self.params
-        ]
+        self._buffers = {
+            f"{i}.{name}": Tensor(np.zeros(param.shape, working_dtype(param.dtype)))
+            for i, param in enumerate(self.params)
+            for name in buffers
+        }
+        self._names = tuple(buffers)
+
+    @property
+    def lr(self) -> float:
+        """The learning rate, which can be set at any time."""
+        return self._lr.item()  # type: ignore[no-any-return]
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        assign(self._lr, as_array(lr, copy=True, dtype=np.float64).reshape(()))
 
     def zero_grad(self) -> None:
         """Set every parameter's gradient to `None`."""
@@ -57,48 +77,48 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
-        if current_modes().tracer:
-            raise RuntimeError("optimisers are not traced; call step() outside the function given to jit")
-        lr = float(self.lr)  # a NumPy float64 would widen float32 parameters
-        for i, param in enumerate(self.params):
-            if param._grad is not None and param._node.requires_grad:
-                self._steps[i] += 1
-                value, g = param._read(), param._grad
-                g = g if g.itemsize > 2 else g.astype(np.float32)  # float16 would round g² and eps to 0
-                change = self._change(value, g, lr, self._steps[i], **self._buffers[i])
-                change += value
+        lr, grads = self.lr, [gradient_of(param) if param.requires_grad else None for param in self.params]
+        steps = value_of(self._steps) + np.array([g is not None for g in grads])
+        for i, (param, g, step) in enumerate(zip(self.params, grads, steps.tolist())):
+            if g is not None:
+                buffers = {name: self._buffers[f"{i}.{name}"] for name in self._names}
+                value, state = value_of(param), {name: value_of(buffer) for name, buffer in buffers.items()}
+                change, state = self._update(value, in_dtype(g, working_dtype(g.dtype)), lr, step, state)
+                new = in_dtype(reusing(change, np.add, change, value), value.dtype)
                 # In a loaded file's layout: a product's rounding can depend on it, and resuming is exact.
-                param._replace(np.asarray(change, value.dtype, order="C"))
+                assign(param, np.asarray(new, order="C") if type(new) is np.ndarray else new)
+                for name, buffer in buffers.items():
+                    assign(buffer, state[name])
+        assign(self._steps, steps)
 
-    # From (value, gradient, lr, step number, **buffers) to a new array, which `step` adds the value to.
-    _change: Callable[..., Array]
+    def _update(self, value: Array, g: Array, lr: float, step: int, state: State) -> tuple[Array, State]:
+        """A pure function that gives what to add to the value, as a new array, and the new state."""
+        raise NotImplementedError
 
     def _decayed(self, g: Array, value: Array) -> Array:
         return g + self.weight_decay * value if self.weight_decay else g
 
-    @staticmethod
-    def _accelerate(velocity: Array, momentum: float, g: Array) -> Array:
-        if velocity is None:
-            raise ValueError("an optimiser that was made without momentum cannot gain it; make a new one")
-        velocity *= momentum
-        velocity += g
-        return velocity
-
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """A flat copy of the settings, step counts and running averages, for `tb.save`."""
         state = {name: np.array(float(getattr(self, name))) for name in self._settings}
-        state["steps"] = np.array(self._steps, np.int64)
-        for i, buffers in enumerate(self._buffers):
-            state |= {f"{i}.{name}": buffer.copy() for name, buffer in buffers.items()}
-        return state
+        return state | {
+            key: tensor.numpy() for key, tensor in {"steps": self._steps, **self._buffers}.items()
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a `state_dict` of an optimiser made alike. If it does not fit, nothing changes."""
         state = fitted_state(state, self.state_dict(), type(self).__name__)
         for name in self._settings:
             setattr(self, name, float(state[name]))
-        self._steps = state["steps"].tolist()
-        self._buffers = [{name: state[f"{i}.{name}"] for name in own} for i, own in enumerate(self._buffers)]
+        for key, tensor in {"steps": self._steps, **self._buffers}.items():
+            assign(tensor, state[key])
+
+
+def _decayed_sum(total: Array, decay: float, term: Array) -> Array:
+    if total is None:
+        raise ValueError("an optimiser that was made without momentum cannot gain it; make a new one")
+    total = total * decay
+    return reusing(total, np.add, total, term)
 
 
 class SGD(Optimizer):
@@ -121,12 +141,12 @@ class SGD(Optimizer):
         buffers = ["velocity"] if momentum else []
         super().__init__(params, lr, weight_decay, buffers, momentum=momentum, nesterov=nesterov)
 
-    def _change(self, value: Array, g: Array, lr: float, step: int, velocity: Array = None) -> Array:
+    def _update(self, value: Array, g: Array, lr: float, step: int, state: State) -> tuple[Array, State]:
         g = self._decayed(g, value)
         if self.momentum:
-            velocity = self._accelerate(velocity, self.momentum, g)
+            state = {"velocity": (velocity := _decayed_sum(state.get("velocity"), self.momentum, g))}
             g = g + self.momentum * velocity if self.nesterov else velocity
-        return g * -lr
+        return g * -lr, state
 
 
 class Adam(Optimizer):
@@ -150,21 +170,17 @@ class Adam(Optimizer):
             params, lr, weight_decay, ["sum", "square_sum"], beta1=betas[0], beta2=betas[1], eps=eps
         )
 
-    def _change(self, value: Array, g: Array, lr: float, step: int, sum: Array, square_sum: Array) -> Array:
+    def _update(self, value: Array, g: Array, lr: float, step: int, state: State) -> tuple[Array, State]:
         # Decaying sums, not averages: their factors fold into two numbers, saving two passes over memory.
         to_mean = (1 - self.beta1) / (1 - self.beta1**step)
-        to_root_mean = math.sqrt((1 - self.beta2) / (1 - self.beta2**step))
+        to_root_mean = ((1 - self.beta2) / (1 - self.beta2**step)) ** 0.5
         g = self._decayed(g, value)
-        sum *= self.beta1
-        sum += g
-        change = np.square(g, out=np.empty_like(sum))
-        square_sum *= self.beta2
-        square_sum += change
-        np.sqrt(square_sum, out=change)
-        change += self.eps / to_root_mean
-        np.divide(sum, change, out=change)
-        change *= -lr * to_mean / to_root_mean
-        return change
+        total, x = _decayed_sum(state["sum"], self.beta1, g), g * g
+        squares = _decayed_sum(state["square_sum"], self.beta2, x)
+        x = reusing(x, np.sqrt, squares)
+        x = reusing(x, np.add, x, self.eps / to_root_mean)
+        x = reusing(x, np.divide, total, x)
+        return reusing(x, np.multiply, x, -lr * to_mean / to_root_mean), {"sum": total, "square_sum": squares}
 
 
 class AdamW(Adam):
@@ -183,10 +199,9 @@ class AdamW(Adam):
     def _decayed(self, g: Array, value: Array) -> Array:
         return g
 
-    def _change(self, value: Array, g: Array, lr: float, step: int, sum: Array, square_sum: Array) -> Array:
-        change = super()._change(value, g, lr, step, sum, square_sum)
-        change -= lr * self.weight_decay * value
-        return change
+    def _update(self, value: Array, g: Array, lr: float, step: int, state: State) -> tuple[Array, State]:
+        change, state = super()._update(value, g, lr, step, state)
+        return reusing(change, np.subtract, change, lr * self.weight_decay * value), state
 
 
 class RMSprop(Optimizer):
@@ -210,14 +225,13 @@ class RMSprop(Optimizer):
         buffers = ["mean_square", "velocity"] if momentum else ["mean_square"]
         super().__init__(params, lr, weight_decay, buffers, alpha=alpha, eps=eps, momentum=momentum)
 
-    def _change(
-        self, value: Array, g: Array, lr: float, step: int, mean_square: Array, velocity: Array = None
-    ) -> Array:
+    def _update(self, value: Array, g: Array, lr: float, step: int, state: State) -> tuple[Array, State]:
         g = self._decayed(g, value)
-        mean_square *= self.alpha
-        mean_square += (1 - self.alpha) * g * g
-        g = g / (np.sqrt(mean_square) + self.eps)
-        return (self._accelerate(velocity, self.momentum, g) if self.momentum else g) * -lr
+        mean_square = _decayed_sum(state["mean_square"], self.alpha, (1 - self.alpha) * g * g)
+        g, state = g / (np.sqrt(mean_square) + self.eps), state | {"mean_square": mean_square}
+        if self.momentum:
+            g = state["velocity"] = _decayed_sum(state.get("velocity"), self.momentum, g)
+        return g * -lr, state
 
 
 def cosine_decay(lr: float, steps: int, final_lr: float = 0) -> Callable[[int], float]:
@@ -232,14 +246,16 @@ def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float, norm
     if not max_norm >= 0:
         raise ValueError(f"`max_norm` must be at least 0, not {max_norm}")
     listed = [parameters] if isinstance(parameters, Tensor) else dict.fromkeys(parameters)
-    tensors = [tensor for tensor in listed if tensor._grad is not None and tensor.size]
+    grads = {tensor: g for tensor in listed if (g := gradient_of(tensor)) is not None and g.size}
+    if not grads:
+        return 0.0
     # In float64, because the gradients that need clipping most would overflow float32 when squared.
-    norms = [np.linalg.norm(tensor._grad.astype(np.float64).ravel(), norm_type) for tensor in tensors]
-    total = float(np.linalg.norm(norms, norm_type)) if norms else 0.0
-    if not math.isfinite(total):
-        raise FloatingPointError(f"the gradients' norm is {total}; tb.detect_anomaly() finds the op at fault")
-    if (scale := float(max_norm) / (total + 1e-6)) < 1:
-        for tensor in tensors:
-            tensor._grad = tensor._grad * scale
-            tensor._grad_is_private = False
-    return total
+    norms = [np.linalg.norm(g.astype(np.float64).ravel(), norm_type) for g in grads.values()]
+    total = np.linalg.norm(np.stack(norms), norm_type)
+    message = "the gradients' norm is {}; tb.detect_anomaly() finds the op at fault"
+    refuse_any(~np.isfinite(total), FloatingPointError, message, total)
+    scale = np.minimum(max_norm / (total + 1e-6), 1.0)
+    if possibly(scale < 1):
+        for tensor, g in grads.items():
+            set_gradient(tensor, in_dtype(in_dtype(g, working_dtype(g.dtype)) * scale.item(), g.dtype))
+    return total.item()

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
+from threading import Lock
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .core import declare
+
+_DRAWING = Lock()
 
 
 @cache
@@ -37,3 +46,36 @@ def set_rng_state(state: NDArray[np.uint64]) -> None:
         "has_uint32": has_uint32,
         "uinteger": uinteger,
     }
+
+
+@contextmanager
+def repeating(state: NDArray[np.uint64]) -> Iterator[None]:
+    """Draw from `state` for the length of a `with` block, and then go on as if nothing had been drawn."""
+    before = get_rng_state()
+    set_rng_state(state)
+    try:
+        yield
+    finally:
+        set_rng_state(before)
+
+
+@dataclass
+class Ticket:
+    """Notes where the generator stood for one draw. A draw with a used ticket repeats those numbers."""
+
+    state: Mapping[str, Any] | None = None
+
+
+def draw_uniform(shape: tuple[int, ...], ticket: Ticket | None = None) -> NDArray[np.float32]:
+    if ticket and ticket.state:
+        source = np.random.Generator(np.random.PCG64(0))
+        source.bit_generator.state = ticket.state
+        return source.random(shape, np.float32)
+    with _DRAWING:
+        if ticket:
+            ticket.state = generator().bit_generator.state
+        return generator().random(shape, np.float32)
+
+
+# As an op, so that `jit` can draw afresh on each call, `vmap` for each example, and `checkpoint` once only.
+uniform = declare(draw_uniform, name="random")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .core import Array, Tensor
-from .nn.module import Module, fitted_to, held_only_by_functions, optional_keys
+from .nn.module import Module, fitted_to, held_only_by_functions, optional_keys, stored_tensors
 from .optim import Optimizer
 from .random import get_rng_state, set_rng_state
 from .state import fitted_state
@@ -56,7 +56,7 @@ class Run:
 
     def _outsiders(self) -> dict[str, Tensor]:
         """What the optimiser trains and no module saves, by its index in the optimiser."""
-        inside = {param for module in self.modules.values() for param in module._stored().values()}
+        inside = {param for module in self.modules.values() for param in stored_tensors(module).values()}
         return {f"parameter.{i}": p for i, p in enumerate(self.optimizer.params) if p not in inside}
 
     def _with_every_parameter(self, state: Mapping[str, Any], present: dict[str, Array]) -> Mapping[str, Any]:

@@ -1,18 +1,21 @@
 """`fit`: the mini-batch loop, with a progress bar, a history and exact resuming."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from . import compiler
 from .core import Array, Tensor, no_grad
+from .core.access import gradient_of
 from .datasets import batches
 from .nn import Module
 from .nn.module import evaluating
 from .optim import Optimizer
+from .primitives.bridges import refuse_any
 from .resuming import Run
 from .transforms.wrapping import unwrapped
 
@@ -46,6 +49,7 @@ def fit(
     on_epoch: Callable[[History], object] | None = None,
     resume: Mapping[str, Any] | None = None,
     progress: bool = True,
+    jit: bool = False,
 ) -> History:
     """Minimise `loss_fn(model(x), y)` over `train = (x, y)`, reshuffled in each epoch.
 
@@ -55,13 +59,14 @@ def fit(
     on_epoch: is called with the history after each epoch.
     resume: an earlier `history.state`, which `tb.save` can store. It restores the model, the optimiser,
         the random state and the history, and training goes on until `epochs` are done in all.
+    jit: compiles the whole step with `tb.jit`, so the model and the loss must keep to its contract.
 
     A loss or a weight that is not finite raises FloatingPointError.
     """
     if not isinstance(train, tuple | list) or len(train) != 2:
         raise TypeError("`train` must be a pair of arrays, (x, y), which fit cuts into batches itself")
     if not isinstance(unwrapped(model), Module):
-        raise TypeError("fit takes an nn.Module; to speed it up, pass tb.jit(model)")
+        raise TypeError("fit takes an nn.Module; to speed it up, pass jit=True")
     loader = batches(*train, batch_size=batch_size, drop_last=drop_last)
     if not len(loader) or epochs < 0:
         raise ValueError(f"cannot fit {len(train[0])} examples in {len(loader)} batches for {epochs} epochs")
@@ -72,6 +77,8 @@ def fit(
     if validation is not None:
         accuracy(model, *validation)  # refuse a set that does not fit before the work, not after it
     model.train()
+    take_step: Callable[[Array, Array], float] = partial(_step, model, loss_fn, optimizer)
+    take_step = compiler.jit(take_step) if jit else take_step
     done = len(history.loss)
     bar = tqdm(initial=done * len(loader), total=epochs * len(loader), leave=False, disable=not progress)
     # NumPy's warnings would only precede the errors below, which say more.
@@ -82,19 +89,16 @@ def fit(
             for step, (x, y) in enumerate(loader):
                 if schedule:
                     optimizer.lr = schedule(epoch * len(loader) + step)
-                optimizer.zero_grad()
                 try:
-                    loss = loss_fn(model(x), y)
+                    value = take_step(x, y)
+                except _LossIsNotFinite as error:
+                    raise _diverged(str(error), epoch, step, (x, y), optimizer.lr) from None
                 except ValueError as error:
                     if step and len(x) == 1 < batch_size:
                         raise _one_row_left(len(train[0]), batch_size) from error
                     raise
-                loss.backward()
-                if not math.isfinite(value := loss.item()):
-                    raise _diverged(f"the loss is {value}", epoch, step, (x, y), optimizer.lr)
-                if step == 0 and all(param._grad is None for param in optimizer.params):
+                if step == 0 and all(gradient_of(param) is None for param in optimizer.params):
                     raise ValueError("no parameter of the optimiser got a gradient; is it another model's?")
-                optimizer.step()
                 total, rows = total + value * len(x), rows + len(x)
                 bar.update()
             if not all(np.isfinite(param.data).all() for param in optimizer.params):
@@ -109,6 +113,21 @@ def fit(
                 bar.clear()  # so that the callback can print
                 on_epoch(history)
     return history
+
+
+class _LossIsNotFinite(FloatingPointError):
+    pass
+
+
+def _step(
+    model: Module, loss_fn: Callable[[Any, Any], Tensor], optimizer: Optimizer, x: Array, y: Array
+) -> float:
+    optimizer.zero_grad()
+    loss = loss_fn(model(x), y)
+    loss.backward()
+    refuse_any(~np.isfinite(loss), _LossIsNotFinite, "the loss is {}", loss)
+    optimizer.step()
+    return loss.item()  # type: ignore[no-any-return]
 
 
 def accuracy(model: Module, x: Any, y: Any, batch_size: int = 256) -> float:

@@ -1,7 +1,19 @@
 """Nested lists, tuples and dicts, whose leaves the transforms work on."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+Path = tuple[Any, ...]  # the keys and positions that lead to a leaf
+
+
+def branches(tree: Any) -> Iterable[tuple[Any, Any]] | None:
+    """A container's items with their keys or positions, or `None` for a leaf."""
+    if isinstance(tree, dict):
+        return tree.items()
+    return enumerate(tree) if isinstance(tree, list | tuple) else None
 
 
 def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -22,6 +34,14 @@ def leaves(tree: Any) -> list[Any]:
     return found
 
 
+def leaves_with_paths(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if (items := branches(tree)) is not None:
+        for key, item in items:
+            yield from leaves_with_paths(item, (*path, key))
+    elif tree is not None:
+        yield path, tree
+
+
 def with_leaves(tree: Any, new: Iterable[Any]) -> Any:
     """The nesting of `tree` around new leaves."""
     supply = iter(new)
@@ -30,12 +50,33 @@ def with_leaves(tree: Any, new: Iterable[Any]) -> Any:
 
 def paired(tree: Any, other: Any) -> list[tuple[Any, Any]]:
     """Each leaf of `tree` with what stands in its place in `other`. Dicts pair up by key."""
-    if isinstance(tree, dict):
-        if isinstance(other, dict) and tree.keys() == other.keys():
-            return [pair for key in tree for pair in paired(tree[key], other[key])]
-    elif isinstance(tree, list | tuple):
-        if isinstance(other, list | tuple) and len(tree) == len(other):
-            return [pair for items in zip(tree, other) for pair in paired(*items)]
-    else:
+    items, others = branches(tree), branches(other)
+    if items is None:
         return [] if tree is None else [(tree, other)]
-    raise ValueError(f"expected values nested like {tree_map(lambda _: ..., tree)}")
+    if (
+        others is None
+        or isinstance(tree, dict) != isinstance(other, dict)
+        or dict(items).keys() != dict(others).keys()
+    ):
+        raise ValueError(f"expected values nested like {tree_map(lambda _: ..., tree)}")
+    return [pair for key, item in branches(tree) or () for pair in paired(item, other[key])]
+
+
+def fingerprint(tree: Any, other: Callable[[Any], Hashable] = id) -> tuple[Any, ...]:
+    """A key that is equal only for values that behave alike: 2 differs from 2.0, and 0.0 from −0.0.
+
+    `other` gives the key of an object that is not plain data.
+    """
+    kind = type(tree)
+    if kind in (int, bool, str, bytes, range, type(None), type(...)) or isinstance(tree, np.dtype):
+        return kind, tree
+    if kind in (float, complex):
+        return kind, repr(tree)
+    if issubclass(kind, np.ndarray | np.generic):
+        content = tree.tobytes()
+        return kind, tree.shape, tree.dtype, content if len(content) < 64 else (hash(content), crc32(content))
+    if kind is slice:
+        return kind, fingerprint((tree.start, tree.stop, tree.step), other)
+    if (items := branches(tree)) is not None:
+        return kind, *[(fingerprint(key, other), fingerprint(item, other)) for key, item in items]
+    return kind, other(tree)

@@ -1,6 +1,6 @@
-"""`jit` and `explain`: run the engine on symbols, and write down the NumPy calls that it makes."""
+"""`jit` and `explain`: run the engine on symbols, and turn what they note down into code."""
 
 from .explanation import explain
-from .program import jit
+from .jitting import JitReport, jit, jit_report
 
-__all__ = ["explain", "jit"]
+__all__ = ["JitReport", "explain", "jit", "jit_report"]

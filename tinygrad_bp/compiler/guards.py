@@ -5,127 +5,212 @@ Tensors need no guard on their values, because they are inputs of the generated 
 """
 
 import dis
+import inspect
+import keyword
 import random
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
 from itertools import chain
-from operator import call, is_
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
+from operator import is_
+from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from ..core import Tensor
-from ..core.arrays import Symbolic
+from ..core import Op, StandIn, Tensor
+from ..core.access import own_value
+from ..core.user_ops import Shielded
 from ..nn import Module
+from ..optim import Optimizer
+from ..random import generator
+from ..trees import fingerprint
 
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "tinygrad_bp"}
 _ATOMS = (type(None), int, float, complex, str, bytes, np.generic, np.dtype, np.ufunc)
 _WRAPPED = ("__self__", "__func__", "__wrapped__", "func", "args", "keywords", "fget")
-_END = (object(),)  # between containers, so that an item cannot move from one to the next unseen
+_OUR_OPS = ("tinygrad_bp.core", "tinygrad_bp.ops", "tinygrad_bp.nn.functional")  # their closures never change
+_LAYOUT = ("shape", "ndim", "size", "dtype")
+_SHORT = 16  # items, up to which a container's are checked one by one
+
+# Python code that must stay true, with a {0}, {1} and so on for each of the objects that follow it.
+Condition = tuple[Any, ...]
 
 
 class Guard:
     def __init__(self, roots: dict[str, Any]) -> None:
         self.paths: dict[Tensor, str] = {}  # how the function reaches each tensor
         self.leak: str | None = None  # where it has stored a traced value
-        self._reads: list[Callable[[], Any]] = []
-        self._containers: list[Iterable[Any]] = []
-        self._arrays: list[Any] = []
+        self.conditions: list[Condition] = []
+        self._lengths: list[tuple[Any, int]] = []
+        self._arrays: dict[int, tuple[Any, set[str | None]]] = {}  # each with the names that lead to it
         self._generators: list[Any] = []
         self._seen: dict[int, Any] = {}
         self._names = {"forward"}
+        self._code: list[CodeType] = []
         self._owners: list[tuple[Any, str, set[str]]] = []
-        self._pending = deque((item, path) for path, item in roots.items())
+        self._pending: deque[tuple[Any, str, str | None]] = deque(
+            (item, path, None) for path, item in roots.items()
+        )
         while self._pending:
             while self._pending:
                 self._visit(*self._pending.popleft())
             for owner in self._owners:  # each new function may name more attributes
                 self._visit_named_attributes(*owner)
-        self._held = [[*container] for container in self._containers]
-        self._live = [part for container in self._containers for part in (container, _END)]
-        self._expected = [*self._current()]
-        self._contents = [*map(_content, self._arrays)]
-
-    def _current(self) -> Iterator[Any]:
-        return chain(map(call, self._reads), chain.from_iterable(self._live), _END)
-
-    def holds(self) -> bool:
-        return all(map(is_, self._current(), self._expected)) and self._arrays_hold()
+        self.conditions += [self._array_condition(*found) for found in self._arrays.values()]
+        self._but_for_lengths = len(self.conditions)
+        self.conditions += [(f"len({{0}}) == {length}", container) for container, length in self._lengths]
 
     def holds_but_for_appends(self) -> bool:
         """Appending to a log is like printing: it happens only while tracing, and changes no result."""
-        return (
-            all(map(is_, map(call, self._reads), self._expected))
-            and all(all(map(is_, new, old)) for new, old in zip(self._containers, self._held))
-            and all(len([*new]) >= len(old) for new, old in zip(self._containers, self._held))
-            and self._arrays_hold()
-        )
-
-    def _arrays_hold(self) -> bool:
-        return not self._arrays or [*map(_content, self._arrays)] == self._contents
+        try:
+            return all(len(container) >= length for container, length in self._lengths) and all(
+                _as_function(template, len(objects))(*objects)
+                for template, *objects in self.conditions[: self._but_for_lengths]
+            )
+        except (AttributeError, LookupError, ValueError):
+            return False
 
     def random_states(self) -> str:
         """The states of the global generators and of those that the function can reach."""
-        generators = [random, np.random.get_bit_generator(), *self._generators]  # type: ignore[attr-defined]
-        return repr([_state(generator) for generator in generators])
+        known = [random, np.random.get_bit_generator(), generator()]  # type: ignore[attr-defined]
+        return repr([*map(_state, known + self._generators)])
 
-    def _watch(self, path: str, read: Any, *args: Any) -> None:
-        self._reads.append(partial(read, *args))
-        self._pending.append((self._reads[-1](), path))
+    def _watch(self, path: str, name: str | None, value: Any, reading: str, *objects: Any) -> None:
+        """`reading`, with `objects` put in, must go on giving `value`."""
+        n = len(objects)
+        if type(value) in (int, float, str):  # an equal one does as well
+            self.conditions.append(
+                (f"{reading} is {{{n}}} or {{{n + 1}}}({reading}, {{{n}}})", *objects, value, same)
+            )
+        else:
+            self.conditions.append((f"{reading} is {{{n}}}", *objects, value))
+        self._pending.append((value, path, name))
 
-    def _visit(self, item: Any, path: str) -> None:
+    def _watch_attribute(self, owner: Any, name: str, path: str, is_named: bool = True) -> None:
+        value = vars(owner)[name]
+        kind: Any = type(owner)
+        is_plain = kind.__getattribute__ is object.__getattribute__ and not hasattr(
+            type(getattr(kind, name, None)), "__get__"
+        )
+        if is_plain and name.isidentifier() and name.isascii() and not keyword.iskeyword(name):
+            self._watch(
+                f"{path}.{name}", name if is_named else None, value, f"{{0}}.{name}", owner
+            )  # the quickest
+        else:
+            self._watch(f"{path}.{name}", name if is_named else None, value, "{0}[{1}]", vars(owner), name)
+
+    def _visit(self, item: Any, path: str, name: str | None) -> None:
+        if isinstance(own_value(item) if isinstance(item, Tensor) else item, StandIn):
+            self.leak = path
+            return
+        if id(item) in self._arrays:
+            self._arrays[id(item)][1].add(name)
         if isinstance(item, _ATOMS) or id(item) in self._seen:
             return
         self._seen[id(item)] = item
-        if isinstance(item._value if isinstance(item, Tensor) else item, Symbolic):
-            self.leak = path
-        elif isinstance(item, Tensor):
+        if isinstance(item, Tensor):
             self.paths[item] = path
         elif isinstance(item, np.random.Generator | np.random.RandomState | random.Random):
             self._generators.append(item)
         elif isinstance(item, FunctionType):
             self._visit_function(item, path)
+        elif isinstance(item, Op | Shielded):
+            parts = (
+                [item.forward, *item.rules, item.joint_rule] if isinstance(item, Op) else [item.__wrapped__]
+            )
+            self._pending.extend((part, path, None) for part in parts)
         elif isinstance(item, type | ModuleType):
             if not _is_library(item.__module__ if isinstance(item, type) else item.__name__):
                 self._owners.append((item, path, set()))
-                self._pending.extend((base, path) for base in getattr(item, "__bases__", ()))
+                self._pending.extend((base, path, None) for base in getattr(item, "__bases__", ()))
         elif hasattr(type(item), "__array__"):
-            self._arrays.append(item)
+            self._arrays[id(item)] = item, {name}
         else:
             self._visit_object(item, path)
 
     def _visit_function(self, function: FunctionType, path: str) -> None:
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            self._watch(name, _cell_contents, cell)
-        if not _is_library(function.__globals__.get("__name__", "")):
+        is_users = not _is_library(function.__globals__.get("__name__", ""))
+        is_fixed = function.__globals__.get("__name__", "").startswith(_OUR_OPS)
+        for variable, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            with suppress(ValueError):  # the variable is not assigned yet
+                if is_fixed:
+                    self._pending.append((cell.cell_contents, variable, None))
+                else:
+                    self._watch(
+                        variable,
+                        variable if is_users else None,
+                        cell.cell_contents,
+                        "{0}.cell_contents",
+                        cell,
+                    )
+        if is_users:
             names = _names_in(function.__code__)
             self._names |= names
+            self._code += _with_nested(function.__code__)
             self._owners.append((function, path, set()))
             for attribute in ("__defaults__", "__kwdefaults__"):
-                self._watch(path, getattr, function, attribute)
+                if (defaults := getattr(function, attribute)) is not None:
+                    self._watch(path, None, defaults, f"{{0}}.{attribute}", function)
             read = names if names & {"globals", "eval"} else _globals_in(function.__code__)
-            for name in sorted(read & function.__globals__.keys()):
-                self._watch(name, function.__globals__.get, name)
-            self._pending.extend((sys.modules.get(name), name) for name in names)  # imports inside it
+            for variable in sorted(read & function.__globals__.keys()):
+                self._watch(
+                    variable,
+                    variable,
+                    function.__globals__[variable],
+                    "{0}[{1}]",
+                    function.__globals__,
+                    variable,
+                )
+            self._pending.extend(
+                (sys.modules.get(module), module, None) for module in names
+            )  # imports inside it
 
     def _visit_object(self, item: Any, path: str) -> None:
-        entries = vars(item) if isinstance(item, Module) else item
-        if isinstance(entries, dict):
-            self._containers += [entries.keys(), entries.values()]
-            self._pending.extend((value, f"{path}.{key}") for key, value in entries.items())
-        elif isinstance(entries, list | tuple | set | frozenset | deque | bytearray):
-            self._containers.append(entries)
-            self._pending.extend((value, f"{path}.{i}") for i, value in enumerate(entries))
-        if _is_library(type(item).__module__):  # a bound method, a partial, a property, ...
-            self._pending.extend((getattr(item, name, None), path) for name in _WRAPPED)
-        self._pending.append((type(item), path))
-        if not isinstance(item, Module):
+        if isinstance(item, Module | Optimizer):  # the library's code reads their attributes too
+            for name in vars(item):
+                self._watch_attribute(item, name, path, is_named=not _is_library(type(item).__module__))
+        else:
+            self._visit_items(item, path)
             self._owners.append((item, path, set()))
-            if hasattr(item, "__dict__"):
-                self._containers.append(vars(item).keys())  # a new attribute may hide the class's
+        if hasattr(item, "__dict__") and not inspect.isroutine(item):
+            self._lengths.append((vars(item), len(vars(item))))  # a new attribute may hide the class's
+        if _is_library(type(item).__module__) and not isinstance(item, Module):  # a method, a partial, ...
+            self._pending.extend((getattr(item, name, None), path, None) for name in _WRAPPED)
+        self._pending.append((type(item), path, None))
+
+    def _visit_items(self, item: Any, path: str) -> None:
+        if not isinstance(item, dict | list | tuple | set | frozenset | deque | bytearray):
+            return
+        entries = [*(item.items() if isinstance(item, dict) else enumerate(item))]
+        views: list[Any] = [item.keys(), item.values()] if isinstance(item, dict) else [item]
+        if not isinstance(item, tuple | frozenset):
+            self._lengths.append((item, len(item)))
+            if type(item) is list and len(item) <= _SHORT:
+                for i, value in entries:
+                    self._watch(f"{path}.{i}", None, value, f"{{0}}[{i}]", item)
+                return
+            for live in views if item else ():
+                self.conditions.append(("all(map({0}, {1}, {2}))", is_, live, [*live]))
+        self._pending.extend((value, f"{path}.{key}", None) for key, value in entries)
+
+    def _array_condition(self, item: Any, names: set[str | None]) -> Condition:
+        array = np.asarray(item)
+        is_hidden = None in names or not self._names.isdisjoint(
+            ("getattr", "vars", "__dict__", "globals", "eval")
+        )
+        if item is array and not is_hidden and all(_asks_only_for_layout(code, names) for code in self._code):
+            return "{0}.shape == {1} and {0}.dtype == {2}", array, array.shape, array.dtype
+        return (
+            "{0}({1}, {2}, {3}, {4})",
+            _is_unchanged,
+            item,
+            array.shape,
+            array.dtype,
+            bytearray(array.tobytes("A")),
+        )
 
     def _visit_named_attributes(self, owner: Any, path: str, done: set[str]) -> None:
         own = getattr(owner, "__dict__", {})
@@ -142,8 +227,17 @@ class Guard:
                 or (is_special and callable(own.get(name)))
             ):
                 done.add(name)
-                read = (getattr, owner, name, None) if name in slots else (own.get, name)
-                self._watch(f"{path}.{name}", *read)
+                if name in slots:
+                    self._watch(
+                        f"{path}.{name}",
+                        name,
+                        getattr(owner, name, None),
+                        "getattr({0}, {1}, None)",
+                        owner,
+                        name,
+                    )
+                else:
+                    self._watch_attribute(owner, name, path)
 
 
 def _is_library(module_name: str) -> bool:
@@ -168,16 +262,45 @@ def _globals_in(code: CodeType) -> set[str]:
     return {i.argval for i in instructions if i.opname.endswith(("_GLOBAL", "_NAME"))}
 
 
-def _cell_contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # the variable is not assigned yet
-        return None
+def _asks_only_for_layout(code: CodeType, names: set[str | None]) -> bool:
+    """Whether every use of these names is as in `len(X)` or `X.shape`, so that the entries do not matter."""
+    steps = [
+        step
+        for step in dis.get_instructions(code)
+        if step.opname not in ("PUSH_NULL", "PRECALL", "EXTENDED_ARG")
+    ]
+    for i, step in enumerate(steps):
+        mentioned = step.argval if type(step.argval) is tuple else (step.argval,)
+        if step.opname.startswith("LOAD") and any(type(name) is str and name in names for name in mentioned):
+            start = i
+            while steps[start].opname == "LOAD_ATTR":  # back to the `self` of `self.X`
+                start -= 1
+            is_length = steps[start - 1].argval == "len" and (steps[i + 1].opname, steps[i + 1].arg) == (
+                "CALL",
+                1,
+            )
+            if not is_length and not (steps[i + 1].opname == "LOAD_ATTR" and steps[i + 1].argval in _LAYOUT):
+                return False
+    return True
 
 
-def _content(item: Any) -> tuple[Any, ...]:
+def same(a: Any, b: Any) -> bool:
+    return type(a) is type(b) and fingerprint(a) == fingerprint(b)
+
+
+@cache
+def _as_function(template: str, count: int) -> Callable[..., bool]:
+    names = [f"x{i}" for i in range(count)]
+    return eval(f"lambda {', '.join(names)}: {template.format(*names)}")  # type: ignore[no-any-return]
+
+
+def _is_unchanged(item: Any, shape: tuple[int, ...], dtype: np.dtype[Any], content: Any) -> bool:
     array = np.asarray(item)
-    return array.shape, array.dtype, array.tobytes()
+    if array.shape != shape or array.dtype != dtype:
+        return False
+    # A bytearray compares itself with any buffer, and makes no copy.
+    is_one_block = array.flags.forc and dtype.kind in "biuf"
+    return bool(content == (array.ravel("A").data if is_one_block else array.tobytes("A")))
 
 
 def _state(generator: Any) -> Any:

@@ -1,216 +1,275 @@
-"""`jit`: a function as one op, whose forward function and rule are generated code."""
+"""One trace as a function to call: check that it fits, fetch the inputs, run, and only then write.
 
-import warnings
-from collections.abc import Callable, Hashable, Sequence
-from functools import cache, partial
-from typing import Any, ParamSpec, TypeVar
+That function is generated too, because a loop over the same steps would cost more than a small network.
+"""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from typing import Any
 
 import numpy as np
 
-from ..core import Array, Tensor
+from ..core import Node, Op, Tensor, access
+from ..core.access import own_node, value_of
 from ..core.arrays import as_array
-from ..core.discards import nesting_op
-from ..core.dispatch import DIFFERENTIABLE
-from ..core.graph import Node, Order
-from ..core.modes import current_modes
+from ..core.modes import current_modes, this_thread
 from ..core.tensor import wrap
-from ..transforms.wrapping import in_place_of
-from ..trees import leaves, with_leaves
-from .source import Writer, define, needed
-from .symbols import Member, Symbol, TraceError, fingerprint, symbols_in
-from .trace import STATIC, Trace, is_array, refusing_randomness, trace_purely, value_of
+from ..random import draw_uniform
+from ..trees import branches, leaves
+from .backends import Backend, Compiled
+from .guards import Guard, same
+from .instructions import Function, Instruction, Unexpected
+from .recording import Recorder
+from .source import Writer, define
+from .symbols import Symbol, instruction_of
+from .trace import STATIC, Slot, Trace, is_array, refusing_randomness, trace_purely
 
-CACHE_SIZE = 16  # programs for one function; the one unused for longest makes room
-_LARGE = 32_768  # bytes, from which freeing an array early keeps the processor's cache warm
+MISS = object()  # what a program returns if it does not fit the call
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
-
-def jit(f: Callable[P, R]) -> Callable[P, R]:
-    """A faster `f`, which runs as generated NumPy code and records one node.
-
-    `f` must be a pure function of its arguments, of what it captured, and of train/eval mode. Tensors that
-    it reads are live inputs. It is traced again when an array's shape or dtype changes, or any other
-    argument or captured value. Inside a transform or `detect_anomaly`, `f` runs as it is.
-    """
-    programs = _Cache()
-
-    def jitted(*args: Any, **options: Any) -> Any:
-        modes = current_modes()
-        if modes.in_transform or modes.watcher or modes.tracer:
-            return f(*args, **options)
-        inputs: list[Any] = []
-        key = modes, _signature(args, inputs), _signature(options, inputs) if options else None
-        return programs.get(key, f, args, options).run(inputs)
-
-    return in_place_of(f, jitted, jit)
-
-
-class _Cache:
-    __slots__ = ("entries", "misses")  # guards skip our slots, so a cache never counts as captured state
-
-    def __init__(self) -> None:
-        self.entries: list[tuple[Hashable, Program]] = []
-        self.misses = 0  # in a row
-
-    def get(self, key: Hashable, f: Callable[..., Any], args: Sequence[Any], options: Any) -> "Program":
-        for entry in self.entries:
-            if entry[0] == key and entry[1].is_current():
-                self.misses = 0
-                break
-        else:
-            entry = key, Program(f, args, options)
-            self.misses += 1
-            if self.misses == 2 * CACHE_SIZE:
-                warnings.warn(
-                    f"jit traced the function on each of {self.misses} calls, which is slower than no jit. "
-                    "Pass a number or captured array that keeps changing as a NumPy argument of fixed shape",
-                    stacklevel=3,
-                )
-        if not self.entries or entry is not self.entries[0]:
-            self.entries = [entry, *(other for other in self.entries if other is not entry)][:CACHE_SIZE]
-        return entry[1]
-
-
-def _signature(item: Any, inputs: list[Any]) -> Any:
-    """What a trace may depend on. Arrays and tensors go to `inputs`, in the order that `Trace` finds them."""
-    if type(item) is np.ndarray or is_array(item):
-        inputs.append(item)
-        return item.shape, item.dtype
-    if isinstance(item, tuple | list):
-        return type(item), *[_signature(part, inputs) for part in item]
-    if isinstance(item, Tensor):
-        for position, earlier in enumerate(inputs):
-            if earlier is item:
-                return position
-        inputs.append(item)
-        return item.shape, item.dtype, item.requires_grad
-    if isinstance(item, dict):
-        return dict, *[(fingerprint(key), _signature(part, inputs)) for key, part in item.items()]
-    return (
-        fingerprint(item) if isinstance(item, (*STATIC, slice, complex, np.dtype)) else (type(item), id(item))
-    )
+Entry = Callable[..., Any]  # (args, options, draws=None) → the result
 
 
 class Program:
-    """The generated code for one signature."""
-
-    def __init__(self, f: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> None:
-        trace, self._guard = trace_purely(f, args, options)
-        inputs = [*trace.arguments, *trace.captured.values()]
-        positions = {symbol: i for i, symbol in enumerate(inputs)}
-        self._captured = [*trace.captured]
-        self._required = [tensor.requires_grad for tensor in self._captured]
-        self._written = [positions[symbol] for symbol in trace.writes]
-
-        outputs = leaves(trace.output)
-        self._nesting = with_leaves(trace.output, range(len(outputs)))
-        self._names = [out.name if isinstance(out, Tensor) else None for out in outputs]
-        self._kinds = [Tensor if isinstance(out, Tensor) else type(out) for out in outputs]
-        orders = [trace.order(out) if current_modes().recording else {} for out in outputs]
-        name = getattr(f, "__name__", "jit").replace("<lambda>", "jit")
-        with refusing_randomness(self._guard):
-            self._rules = [
-                _Rule(name, trace, out, order, positions) if order else None
-                for out, order in zip(outputs, orders)
-            ]
-        self._records = any(self._rules)
-        saved = [rule.saved if rule else () for rule in self._rules]
-        results = [*map(value_of, outputs)], [*trace.writes.values()], saved, trace.tape.draws
-        self._forward = _generate("forward", inputs, results)()
-        for rule in filter(None, self._rules):
-            del rule.saved  # symbols hold their example arrays
-
-    def is_current(self) -> bool:
-        return self._guard.holds() and [t._node.requires_grad for t in self._captured] == self._required
-
-    def run(self, inputs: list[Any]) -> Any:
-        inputs += self._captured
-        # The backward pass must not see later writes to the caller's arrays.
-        values = [x._read() if isinstance(x, Tensor) else as_array(x, self._records) for x in inputs]
-        outputs, writes, saved, _ = self._forward(*values)
-        results = []
-        for value, rule, kept, kind, name in zip(outputs, self._rules, saved, self._kinds, self._names):
-            if rule:
-                parents, args = [inputs[i]._node for i in rule.reached], [values[i] for i in rule.reached]
-                node = Node(True, rule.op, parents, args, {"backward": partial(rule.run, kept)}, value)
-            else:
-                value = value.copy() if isinstance(value, np.ndarray) else value  # it may be an input
-                node = Node(False)
-            node.name = name
-            results.append(wrap(value, node) if kind is Tensor else value)
-        for position, value in zip(self._written, writes):
-            inputs[position]._replace(np.array(value))
-        return results[0] if self._nesting == 0 else with_leaves(self._nesting, results)
-
-
-class _Rule:
-    """The backward pass from one output."""
-
     def __init__(
-        self, name: str, trace: Trace, out: Tensor, order: Order, positions: dict[Symbol, int]
+        self,
+        f: Callable[..., Any],
+        args: Sequence[Any],
+        options: Any,
+        backend: Backend,
+        careful: bool,
+        retry: Entry,
     ) -> None:
-        ends = [node for node in trace.leaves if node in order]
-        self.reached = [positions[trace.leaves[node]] for node in ends]
-        self.op = nesting_op(name, order)
-
-        forward = set(trace.tape.symbols[: trace.tape.end_of_forward])
-        seed = trace.tape.new(np.ones(out.shape, out.dtype)[()])
-        grads = trace.backward(order, seed)
-        results = [grads[node] for node in ends]
-        read = symbols_in([results, *(step.operands for step in needed(results, forward))])
-        sources = [*positions, *trace.tape.draws]
-        saved = [*dict.fromkeys([*sources, *(symbol for symbol in read if symbol in forward)])]
-        self.saved = tuple(saved)
-        self._plain = _generate("backward", [seed, *saved], results)()
-
-        # The careful pass is rare, so it computes the forward pass again, and is compiled only if it runs.
-        self._sources, self._careful = len(sources), None
-        if self.op.discards or out.size > 1:
-            used = trace.tape.new(np.ones(out.shape, bool))
-            grads = trace.backward(order, seed, used)
-            self._careful = _generate("careful_backward", [seed, used, *sources], [grads[n] for n in ends])
-
-    def run(self, saved: tuple[Array, ...], g: Array, out: Array, used: Array) -> Any:
-        if used is not None and self._careful:
-            return self._careful()(g, used, *saved[: self._sources])
-        shares = self._plain(g, *saved)
-        return shares if used is None or used.any() else [np.zeros_like(share) for share in shares]
+        """`retry` takes over a call that meets what the trace took to be rare."""
+        name = getattr(f, "__name__", "jit").replace("<lambda>", "jit")
+        trace, guard = trace_purely(f, args, options, careful=careful)
+        checks = [*trace.tape.checks]
+        with refusing_randomness(guard):
+            recorder = Recorder(name, trace, backend)
+        writer = _EntryWriter(trace, recorder, retry)
+        writer.write_guards(guard, args, options)
+        writer.write_effects()
+        function = Function("forward", [*writer.inputs], [*writer.results], checks, recorder.layouts)
+        self.parts: list[Compiled] = recorder.parts
+        self.parts.insert(0, backend(function))
+        self.entry: Entry = writer.finished(self.parts[0])
+        recorder.forget_examples()
 
 
-class _JitWriter(Writer):
-    def may_fold(self, step: Symbol) -> bool:
-        return not _shape_may_vary(step)
+class _EntryWriter(Writer):
+    def __init__(self, trace: Trace, recorder: Recorder, retry: Entry) -> None:
+        super().__init__(["args", "options", "draws", "call"])
+        self.trace, self.recorder, self._retry = trace, recorder, retry
+        self.inputs: dict[Instruction, str] = {}
+        self.results: list[Instruction] = []
+        self._result_names: list[str] = []
+        self._shared: dict[Instruction, str] = {}
+        self._mutable: set[Instruction] = set()  # inputs that the caller may write to later
+        self._tensors: dict[Slot, str] = {}
+        self._before: list[str] = []
+        self._after: list[str] = []
 
+    def require(self, condition: str) -> None:
+        self._before.append(f"if not ({condition}): return {self.refer_to(MISS)}")
 
-def _shape_may_vary(step: Symbol) -> bool:
-    """Whether other values of the same shapes might give another shape."""
-    function = step.function
-    if isinstance(function, Member) or function in DIFFERENTIABLE:  # unless it is given counts, as repeat is
-        return not isinstance(function, np.ufunc) and any(s.dtype.kind != "f" for s in step.operands[1:])
-    module = str(getattr(function, "__module__", ""))
-    return not (isinstance(function, np.ufunc) or module.startswith(("_operator", "tinygrad_bp.")))
+    def local(self, code: str, lines: list[str]) -> str:
+        lines.append(f"{(name := self.fresh('v'))} = {code}")
+        return name
 
+    # Before the run
 
-def _shape_changed(step: str) -> None:
-    raise TraceError(f"cannot trace `{step}`: the shape of its result depends on values")
+    def write_guards(self, guard: Guard, args: Sequence[Any], options: Any) -> None:
+        trace, refer = self.trace, self.refer_to
+        self.require(f"{refer(this_thread)}.modes.get() == {refer(current_modes())}")
+        self._own = {key for tensor, key in trace.passed.items() if key is not tensor}
+        self._captured = refer(frozenset([*guard.paths, *trace.slots]) - self._own)
+        self._arguments = iter(trace.arguments)
+        self._match("args", tuple(args), is_known_type=True)
+        self._match("options", options, is_known_type=True)
+        for template, *objects in guard.conditions:
+            self.require(template.format(*map(refer, objects)))
+        for tensor, slot in trace.slots.items():
+            self._fetch(slot, self._tensors.get(slot) or self._tensors.setdefault(slot, refer(tensor)))
 
+    def _match(self, name: str, given: Any, is_known_type: bool = False) -> None:
+        """Require that `name` is like the argument that was traced, and note the inputs in it."""
+        refer = self.refer_to
+        if (items := branches(given)) is not None:
+            if not is_known_type:
+                self.require(f"type({name}) is {refer(type(given))}")
+            is_dict = isinstance(given, dict) and given
+            self.require(
+                f"{refer(same)}([*{name}], {refer([*given])})" if is_dict else f"len({name}) == {len(given)}"
+            )
+            for key, item in items:
+                self._match(
+                    self.local(f"{name}[{key if type(key) is int else refer(key)}]", self._before), item
+                )
+        elif isinstance(given, Tensor):
+            self._match_tensor(name, given)
+        elif is_array(given):
+            instruction = next(self._arguments)
+            assert isinstance(instruction, Instruction)
+            self.require(f"type({name}) is {refer(type(given))} and {self._has_type(name, given)}")
+            if type(given) is not np.ndarray:
+                name = self.local(f"{refer(as_array)}({name}, False)", self._before)
+            self.inputs[instruction] = name
+            self._mutable.add(instruction)
+        else:
+            is_plain = isinstance(given, (*STATIC, slice, complex, np.dtype, range))
+            self.require(
+                f"{name} is {refer(given)}" + f" or {refer(same)}({name}, {refer(given)})" * is_plain
+            )
 
-def _generate(name: str, given: list[Symbol], results: Any) -> Callable[[], Callable[..., Any]]:
-    """Write a function from `given` to `results`. It is compiled when first asked for."""
-    writer = _JitWriter([name])
-    lines = [f"def {name}({', '.join(map(writer.name, given))}):"]
-    assignments = [*writer.assignments(results, set(given))]
-    last_reader = {symbol: step for step, _, reads in assignments for symbol in reads}
-    kept = {*given, *symbols_in(results)}
-    for step, code, reads in assignments:
-        lines.append(f"{writer.name(step)} = {code}")
-        if isinstance(step.example, np.ndarray) and _shape_may_vary(step):
-            complaint = f"{writer.refer_to(_shape_changed)}({getattr(step.function, '__name__', 'op')!r})"
-            lines.append(f"if {writer.name(step)}.shape != {step.shape}: {complaint}")
-        dead = [s for s in dict.fromkeys(reads) if last_reader[s] is step and s not in kept]
-        if large := [writer.name(s) for s in dead if getattr(s.example, "nbytes", 0) >= _LARGE]:
-            lines.append(f"del {', '.join(large)}")
-    lines.append(f"return {writer.code(results)}")
-    return cache(partial(define, "\n    ".join(lines) + "\n", name, writer.namespace))
+    def _match_tensor(self, name: str, given: Tensor) -> None:
+        slot = next(self._arguments)
+        assert isinstance(slot, Slot)
+        if slot in self._tensors:
+            self.require(f"{name} is {self._tensors[slot]}")
+        elif self.trace.passed[given] is given:
+            self.require(f"{name} is {self.refer_to(given)}")
+        else:
+            self.require(f"isinstance({name}, {self.refer_to(Tensor)}) and {name} not in {self._captured}")
+            self.require(f"{name}.shape == {given.shape}")
+            if self._tensors:
+                self.require(f"{name} not in {{{', '.join(self._tensors.values())}}}")
+        self._tensors.setdefault(slot, name)
+
+    def _has_type(self, name: str, like: Any) -> str:
+        return f"{name}.shape == {like.shape} and {name}.dtype == {self.refer_to(like.dtype)}"
+
+    def _fetch(self, slot: Slot, tensor: str) -> None:
+        value = self.inputs[slot.value] = self.local(access.READ_VALUE.format(tensor), self._before)
+        dtype = self.refer_to(slot.value.dtype)
+        self.require(f"{value}.dtype is {dtype} or {value}.dtype == {dtype}")
+        if slot.value.dtype.kind == "f":
+            self.require(f"{'' if slot.required else 'not '}{access.READ_NODE.format(tensor)}.requires_grad")
+        if slot.shadow.has_new_gradient():
+            self.require(f"{access.READ_NODE.format(tensor)}.op is None")
+        if slot.had_grad is not None:
+            grad = self.local(access.READ_GRADIENT.format(tensor), self._before)
+            self.require(
+                f"{grad} is not None and {self._has_type(grad, slot.grad)}"
+                if slot.grad
+                else f"{grad} is None"
+            )
+            if slot.grad:
+                self.inputs[slot.grad] = grad
+                self._mutable.add(slot.grad)
+
+    # After the run
+
+    def _own_array(self, instruction: Instruction) -> str:
+        self.results.append(instruction)
+        self._result_names.append(self.fresh("v"))
+        return self._result_names[-1]
+
+    def _shared_array(self, value: Any) -> str:
+        """An array that nobody will write to, so it may serve several tensors, or be an input."""
+        if value is None or not isinstance(value, Symbol | Instruction):
+            return self.refer_to(copy(value))
+        instruction = value if isinstance(value, Instruction) else instruction_of(self.trace.tape, value)
+        if instruction in self.inputs:
+            return self.inputs[instruction] + ".copy()" * (instruction in self._mutable)
+        if instruction not in self._shared:
+            self._shared[instruction] = self._own_array(instruction)
+        return self._shared[instruction]
+
+    def write_effects(self) -> None:
+        self.inputs |= {draw: self.fresh("v") for draw in self.trace.tape.draws}
+        writes = []
+        for slot, tensor in self._tensors.items():
+            value = value_of(slot.shadow)
+            if slot.shadow.requires_grad != slot.required:
+                writes.append(f"{tensor}.requires_grad = {not slot.required}")
+            if type(value) is not Symbol or value.content is not slot.value:
+                writes.append(access.WRITE_VALUE.format(tensor, self._shared_array(value)))
+            if slot.shadow.has_new_gradient():
+                writes.append(
+                    access.WRITE_GRADIENT.format(tensor, self._shared_array(slot.shadow.new_gradient()))
+                )
+        self._outputs: dict[Tensor, str] = {slot.shadow: tensor for slot, tensor in self._tensors.items()}
+        tensors = [*dict.fromkeys(leaf for leaf in leaves(self.trace.output) if isinstance(leaf, Tensor))]
+        values = {
+            tensor: self._shared_array(value_of(tensor)) for tensor in tensors if tensor not in self._outputs
+        }
+        self._write_recorded(values)
+        for output, name in values.items():
+            self._write_tensor(output, name)
+        returned = self._returned(self.trace.output)
+        self._after += [*"\n".join(writes).splitlines(), f"return {returned}"]
+
+    def _write_recorded(self, values: dict[Tensor, str]) -> None:
+        recorder = self.recorder
+        if recorder.outputs:
+            for instruction in recorder.saved:
+                if instruction not in self.inputs and instruction not in self._shared:
+                    recorder.layouts[instruction] = None  # only the backward pass will read it
+            parents = [access.READ_NODE.format(self._tensors[slot]) for slot in recorder.reached]
+            inputs = [self.inputs[slot.value] for slot in recorder.reached]
+            lists = (
+                parents,
+                inputs,
+                map(values.__getitem__, recorder.outputs),
+                map(self._shared_array, recorder.saved),
+            )
+            arguments = ", ".join(f"[{', '.join(items)}]" for items in lists)
+            self._outputs |= {tensor: self.fresh("v") for tensor in recorder.outputs}
+            targets = ", ".join(self._outputs[tensor] for tensor in recorder.outputs)
+            self._after.append(f"[{targets}] = {self.refer_to(recorder)}.record({arguments})")
+
+    def _write_tensor(self, tensor: Tensor, value: str) -> None:
+        node = own_node(tensor)
+        if tensor not in self._outputs:
+            is_spent = node.op is not None  # a backward pass inside the function has released its graph
+            op = self.refer_to(Op(self.recorder.name, np.positive, is_graph=True)) if is_spent else None
+            own = self.local(
+                f"{self.refer_to(Node)}({node.requires_grad}, {op}, (), (), {{}}, {value})", self._after
+            )
+            self._after += [f"{own}.released = True"] * is_spent
+            self._outputs[tensor] = self.local(f"{self.refer_to(wrap)}({value}, {own})", self._after)
+        if node.name is not None:
+            self._after.append(f"{self._outputs[tensor]}.name = {self.refer_to(node.name)}")
+        if (grad := access.gradient_of(tensor)) is not None:
+            self._after.append(access.WRITE_GRADIENT.format(self._outputs[tensor], self._shared_array(grad)))
+
+    def _returned(self, item: Any) -> str:
+        if isinstance(item, dict):
+            return (
+                "{"
+                + ", ".join(f"{self.refer_to(key)}: {self._returned(part)}" for key, part in item.items())
+                + "}"
+            )
+        if branches(item) is not None:
+            parts = "".join(f"{self._returned(part)}, " for part in item)
+            return (
+                f"[{parts}]"
+                if isinstance(item, list)
+                else f"{self.refer_to(type(item))}({parts})"
+                if hasattr(item, "_make")
+                else f"({parts})"
+            )
+        if isinstance(item, Tensor):
+            return self._outputs[item]
+        if type(item) is Symbol:
+            suffix = (
+                "" if item.kind is np.ndarray else "[()]" if issubclass(item.kind, np.generic) else ".item()"
+            )
+            return self._own_array(instruction_of(self.trace.tape, item)) + suffix
+        return self.refer_to(copy(item)) + ".copy()" * isinstance(item, np.ndarray)
+
+    def finished(self, compiled: Compiled) -> Entry:
+        refer, draws = self.refer_to, self.trace.tape.draws
+        drawing = ", ".join(f"{refer(draw_uniform)}({draw.shape})" for draw in draws)
+        run = f"{refer(compiled.run)}({', '.join(self.inputs.values())})"
+        lines = [
+            "try:",
+            *(f"    {line}" for line in self._before),
+            f"except (AttributeError, LookupError, ValueError): return {refer(MISS)}  # something is gone",
+            *[f"[{', '.join(self.inputs[draw] for draw in draws)}] = draws = draws or [{drawing}]"]
+            * bool(draws),
+            "try:",
+            f"    [{', '.join(self._result_names)}] = {run}",
+            f"except {refer(Unexpected)}: return {refer(self._retry)}(args, options, draws)",
+            *self._after,
+        ]
+        return define("call", ["args", "options", "draws=None"], lines, self.namespace)

@@ -1,5 +1,6 @@
-"""Write symbols down as Python: plain assignments, without dead code, and with short steps folded."""
+"""Write instructions down as Python: plain assignments, with short steps folded into one line."""
 
+import builtins
 import keyword
 import linecache
 import math
@@ -8,26 +9,19 @@ import re
 import unicodedata
 import weakref
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import count
-from types import SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ..core.dispatch import name_of
-from .symbols import Member, Symbol, symbols_in
+from ..expressions import Term, applied, attribute, indexed, listed, number
+from ..primitives.kinds import Call, Member
+from .instructions import CONSTANT, Instruction, needed
 
-# How tightly each kind of expression binds, which decides the brackets.
-_COMPARE, _OR, _AND, _SUM, _PRODUCT, _PREFIX, _POWER, _ATOM = range(8)
-_INFIX: dict[Any, tuple[str, int]] = {
-    np.add: ("+", _SUM), np.subtract: ("-", _SUM), np.multiply: ("*", _PRODUCT), np.divide: ("/", _PRODUCT),
-    np.matmul: ("@", _PRODUCT), np.power: ("**", _POWER), np.bitwise_and: ("&", _AND),
-    np.bitwise_or: ("|", _OR), np.less: ("<", _COMPARE), np.less_equal: ("<=", _COMPARE),
-    np.greater: (">", _COMPARE), np.greater_equal: (">=", _COMPARE), np.equal: ("==", _COMPARE),
-    np.not_equal: ("!=", _COMPARE),
-}  # fmt: skip
-_PREFIXES: dict[Any, str] = {np.negative: "-", np.invert: "~"}
 _LONGEST_FOLD = 50  # characters
 
 _file_numbers = count(1)
@@ -38,143 +32,120 @@ class Writer:
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self.namespace: dict[str, Any] = {"np": np}
-        self.names: dict[Symbol, str] = {}
-        self._taken = {"np", "math", *keyword.kwlist, *reserved}
+        self.names: dict[Instruction, str] = {}
+        self._taken = {"np", "math", *keyword.kwlist, *vars(builtins), *reserved}
         self._counts: Counter[str] = Counter()
         self._objects: dict[int, str] = {}
-        self._folded: dict[Symbol, tuple[str, int]] = {}
+        self._folded: dict[Instruction, Term] = {}
 
     def fresh(self, wish: str) -> str:
         """An unused identifier that resembles `wish`. Users' text never reaches the code any other way."""
-        stem = "".join(c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", wish))
-        stem = re.sub("_+", "_", stem).strip("_")
-        name = stem = stem if stem.isidentifier() else f"v{stem}"
+        name = stem = _identifier(wish)
         while name in self._taken or name == "v":
             self._counts[stem] += 1
             name = f"{stem}{'_' * stem[-1].isdigit()}{self._counts[stem]}"
         self._taken.add(name)
         return name
 
-    def name(self, symbol: Symbol) -> str:
-        if symbol not in self.names:
-            self.names[symbol] = self.fresh("v")
-        return self.names[symbol]
+    def name(self, instruction: Instruction) -> str:
+        if instruction not in self.names:
+            self.names[instruction] = self.fresh("v")
+        return self.names[instruction]
 
     def refer_to(self, item: Any) -> str:
         """Code for a constant or function that has no literal."""
         if id(item) not in self._objects:
-            self._objects[id(item)] = self.fresh(getattr(item, "__name__", "constant"))
+            self._objects[id(item)] = self.fresh(
+                item.__name__ if isinstance(item, FunctionType | BuiltinFunctionType | type) else "constant"
+            )
             self.namespace[self._objects[id(item)]] = item
         return self._objects[id(item)]
 
     def assignments(
-        self, results: Any, given: Collection[Symbol]
-    ) -> Iterator[tuple[Symbol, str, list[Symbol]]]:
-        """Each variable that `results` need: its symbol, its expression, and the variables it reads."""
-        steps = needed(results, given)
-        uses = Counter(operand for step in steps for operand in step.operands)
-        kept = set(symbols_in(results))
-        reads: dict[Symbol, list[Symbol]] = {}
+        self, results: Sequence[Instruction], given: Collection[Instruction]
+    ) -> Iterator[tuple[Instruction, str, list[Instruction]]]:
+        """Each variable that `results` need: its instruction, its expression, and the variables it reads."""
+        steps = [step for step in needed(results, given) if step.primitive is not CONSTANT]
+        uses = Counter([*results, *results, *(operand for step in steps for operand in step.operands)])
+        reads: dict[Instruction, list[Instruction]] = {}
         for step in steps:
             reads[step] = [v for o in step.operands for v in (reads[o] if o in self._folded else [o])]
-            code, level = self._expression(step)
-            foldable = uses[step] == 1 and step not in kept and step not in self.names and step.operands
-            if foldable and len(code) <= _LONGEST_FOLD and self.may_fold(step):
-                self._folded[step] = code, level
+            term = self.expression(self.call_for(step))
+            foldable = uses[step] == 1 and step not in self.names and step.operands
+            if foldable and len(term.text) <= _LONGEST_FOLD and self.may_fold(step):
+                self._folded[step] = term
             else:
                 self.name(step)
-                yield step, code, reads[step]
+                yield step, term.text, reads[step]
         self._folded.clear()
 
-    def may_fold(self, step: Symbol) -> bool:
+    def may_fold(self, step: Instruction) -> bool:
         return True
 
-    def _expression(self, step: Symbol) -> tuple[str, int]:
-        function, args = step.function, step.args
-        if function in _INFIX and not step.options:
-            sign, level = _INFIX[function]
-            left = self.code(args[0], level + (level in (_POWER, _COMPARE)))
-            return f"{left} {sign} {self.code(args[1], level + 1)}", level
-        if function in _PREFIXES and not step.options:
-            return _PREFIXES[function] + self.code(args[0], _POWER), _PREFIX
-        if function is operator.getitem:
-            return f"{self.code(args[0], _ATOM)}[{self._index(args[1])}]", _ATOM
-        if isinstance(function, Member):
-            callee, args = f"{self.code(args[0], _ATOM)}.{function.__name__}", args[1:]
-            if not function.called:
-                return callee, _ATOM
-        else:
-            callee = numpy_name(function) or self.refer_to(function)
-        named = [
-            f"{key}={self.code(item)}" if _is_name(key) else f"**{self.code({key: item})}"
-            for key, item in step.options.items()
-        ]
-        return f"{callee}({', '.join([*map(self.code, args), *named])})", _ATOM
+    def call_for(self, step: Instruction) -> Call:
+        return step.call
 
-    def _index(self, index: Any) -> str:
-        return (
-            ", ".join(map(self._part, index))
-            if type(index) is tuple and len(index) > 1
-            else self._part(index)
+    def expression(self, call: Call) -> Term:
+        function, args = call.function, call.args
+        if function is operator.getitem:
+            return indexed(self.term(args[0]), args[1], self.code)
+        options = [
+            f"{key}={self.code(item)}" if _is_name(key) else f"**{self.code({key: item})}"
+            for key, item in call.options.items()
+        ]
+        if isinstance(function, Member):
+            member = attribute(self.term(args[0]), function.__name__)
+            return (
+                applied("", [*map(self.term, args[1:])], member.text, options) if function.called else member
+            )
+        name = function.__name__ if isinstance(function, np.ufunc) and numpy_name(function) else ""
+        return applied(
+            name, [*map(self.term, args)], numpy_name(function) or self.refer_to(function), options
         )
 
-    def _part(self, index: Any) -> str:
-        if isinstance(index, slice):
-            parts = [
-                "" if part is None else self.code(part) for part in (index.start, index.stop, index.step)
-            ]
-            return ":".join(parts if parts[2] else parts[:2])
-        return self.code(index)
+    def code(self, item: Any) -> str:
+        return self.term(item).text
 
-    def code(self, item: Any, level: int = _COMPARE) -> str:
-        """Code for a symbol or a constant, in brackets if it binds less tightly than `level`."""
-        if isinstance(item, Symbol):
-            code, own = self._folded.get(item) or (self.name(item), _ATOM)
-            return code if own >= level else f"({code})"
-        if (
-            item is None
-            or type(item) in (bool, int, str, range)
-            or (type(item) is float and math.isfinite(item))
-        ):
-            return f"({item!r})" if level > _PREFIX and repr(item).startswith("-") else repr(item)
-        if type(item) is float:
-            return "np.nan" if math.isnan(item) else "np.inf" if item > 0 else "(-np.inf)"
-        if item is ...:
-            return "..."
-        if isinstance(item, slice):
-            return f"np.s_[{self._part(item)}]"
-        if type(item) is list:
-            return f"[{', '.join(map(self.code, item))}]"
-        if type(item) is tuple:
-            return f"({', '.join(map(self.code, item))}{',' * (len(item) == 1)})"
-        if type(item) is dict:
-            return (
+    def term(self, item: Any) -> Term:
+        """Code for an instruction's value or for a constant."""
+        kind = type(item)
+        if kind is Term:
+            return item  # type: ignore[no-any-return]
+        if kind is Instruction:
+            if item.primitive is CONSTANT:
+                return Term(self.refer_to(item.options["value"]))
+            return self._folded.get(item) or Term(self.name(item))
+        if item is None or kind in (bool, int, str, range) or (kind is float and math.isfinite(item)):
+            return number(repr(item))
+        if kind is float:
+            return number("np.nan" if math.isnan(item) else "np.inf" if item > 0 else "-np.inf")
+        if kind is slice:
+            return Term(f"slice{self.code((item.start, item.stop, item.step))}")
+        if kind in (list, tuple):
+            return Term(listed(item, self.code))
+        if kind is dict:
+            return Term(
                 "{" + ", ".join(f"{self.code(key)}: {self.code(value)}" for key, value in item.items()) + "}"
             )
-        return self.refer_to(item)
+        return Term("..." if item is ... else numpy_name(item) or self.refer_to(item))
+
+
+@lru_cache(256)
+def _identifier(wish: str) -> str:
+    stem = "".join(c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", wish))
+    stem = re.sub("_+", "_", stem).strip("_")
+    return stem if stem.isidentifier() else f"v{stem}"
 
 
 def _is_name(text: str) -> bool:
     return text.isascii() and text.isidentifier() and not keyword.iskeyword(text)
 
 
-def needed(results: Any, given: Collection[Symbol]) -> list[Symbol]:
-    """The steps that lead from `given` to `results`, in their order."""
-    found = [*dict.fromkeys(symbol for symbol in symbols_in(results) if symbol not in given)]
-    seen = set(found)
-    for step in found:
-        for operand in step.operands:
-            if operand not in seen and operand not in given:
-                seen.add(operand)
-                found.append(operand)
-    return sorted(found, key=lambda step: step.position)
-
-
 def numpy_name(function: Any) -> str | None:
     """How to spell one of NumPy's own functions, or `None` for any other."""
     if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
         return numpy_name(owner) and f"{name_of(owner)}.{function.__name__}"
-    if not hasattr(function, "__name__"):
+    if not callable(function) or not hasattr(function, "__name__"):
         return None
     found: Any = SimpleNamespace(np=np)
     for name in name_of(function).split("."):
@@ -182,11 +153,19 @@ def numpy_name(function: Any) -> str | None:
     return name_of(function) if found is function else None
 
 
-def define(source: str, name: str, namespace: dict[str, Any]) -> Callable[..., Any]:
+def define(
+    name: str, parameters: Iterable[str], lines: Iterable[str], namespace: dict[str, Any]
+) -> Callable[..., Any]:
+    return run_source(
+        "\n    ".join([f"def {name}({', '.join(parameters)}):", *lines]) + "\n", name, namespace
+    )
+
+
+def run_source(source: str, name: str, namespace: dict[str, Any]) -> Callable[..., Any]:
     """Run generated source, and return its function. Tracebacks and debuggers can show its lines."""
     filename = f"<tinygrad_bp generated {next(_file_numbers)}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     exec(compile(source, filename, "exec"), namespace)
-    function: Callable[..., Any] = namespace[name]
+    function: Callable[..., Any] = namespace.pop(name)  # or it would be a cycle, and outlive its last use
     weakref.finalize(function, linecache.cache.pop, filename, None)
     return function

@@ -1,7 +1,6 @@
 """Write constants and ops' forward functions into source that needs nothing but NumPy."""
 
 import ast
-import builtins
 import inspect
 import math
 import textwrap
@@ -11,15 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from ..core.arrays import possibly, rarely
+from ..core.user_ops import Shielded
+from ..expressions import ATOM
+from .instructions import TraceError
 from .source import Writer, numpy_name
-from .symbols import TraceError
 
 LONGEST_LITERAL = 200  # entries
 
 
 class StandaloneWriter(Writer):
     def __init__(self, reserved: Iterable[str], op_names: dict[Any, str]) -> None:
-        super().__init__([*reserved, *dir(builtins)])
+        super().__init__(reserved)
         self.imports = {"import numpy as np"}
         self.constants: list[str] = []
         self.helpers: list[str] = []
@@ -27,10 +29,10 @@ class StandaloneWriter(Writer):
         self._defined: dict[int, tuple[str, Any]] = {}
 
     def refer_to(self, item: Any) -> str:
-        if isinstance(item, np.dtype) or (
-            isinstance(item, type) and issubclass(item, np.generic | int | float)
-        ):
+        if isinstance(item, np.dtype) or (isinstance(item, type) and issubclass(item, np.generic)):
             return f"np.{np.dtype(item).name}"
+        if isinstance(item, type) and item.__module__ == "builtins":
+            return item.__name__
         if isinstance(item, np.generic):
             return f"{self.refer_to(item.dtype)}({self.code(item.item())})"
         if id(item) not in self._defined:
@@ -57,7 +59,10 @@ class StandaloneWriter(Writer):
     def _define_function(self, function: Any, op_name: str | None) -> None:
         """Copy a function's definition, with those of the functions that it calls."""
         label = op_name or getattr(function, "__name__", type(function).__name__)
-        known_as, function = function, getattr(function, "unshielded", function)
+        known_as, function = function, _on_arrays(function)
+        if name := numpy_name(function):
+            self._defined[id(known_as)] = name, known_as
+            return
         refusal = f"cannot write out `{label}`: it is not a lambda or `def` that uses NumPy alone"
         if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
             raise TraceError(refusal)
@@ -72,6 +77,8 @@ class StandaloneWriter(Writer):
         for node in ast.walk(definition):
             if isinstance(node, ast.arg):
                 node.annotation = None
+            elif isinstance(node, ast.AnnAssign):
+                node.annotation = ast.Name("object", ast.Load())
             elif isinstance(node, ast.Import | ast.ImportFrom | ast.Global | ast.Nonlocal):
                 raise TraceError(refusal)
 
@@ -94,6 +101,15 @@ class StandaloneWriter(Writer):
             self.imports.add("import math")
         if item is math or item is np:
             return "np" if item is np else "math"
-        if str(getattr(item, "__module__", "")).startswith("tinygrad_bp.core"):
+        if item is possibly or item is rarely:
+            return "np.any"
+        if getattr(item, "__module__", "") == "tinygrad_bp.core.record":
             raise TraceError("it calls the engine")
-        return numpy_name(item) or self.code(item, level=99 if type(item) in (int, float) else 0)
+        return self.term(item).within(ATOM)
+
+
+def _on_arrays(function: Any) -> Any:
+    """A function without the wrapper that shields it, or that leads stand-ins another way."""
+    return (
+        function.__wrapped__ if isinstance(function, Shielded) else getattr(function, "on_arrays", function)
+    )

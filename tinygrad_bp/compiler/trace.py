@@ -1,22 +1,28 @@
-"""One run of a function on symbols. The ops and rules are the ordinary ones; only the arrays differ."""
+"""One run of a function on symbols. The ops, rules and optimisers are the ordinary ones."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..core import Array, Tensor
-from ..core.arrays import as_array
-from ..core.backward import Shares, apply_rules, propagate
-from ..core.discards import gradients
-from ..core.graph import Node, Op, Order, leading_to, next_serial, topological_order
+from ..core import Array, Node, Op, Tensor
+from ..core.access import Shadow, alias, gradient_of, node_of, own_node, value_of
+from ..core.arrays import as_array, top_stand_in
+from ..core.backward import Shares
+from ..core.graph import Options, Order, next_serial
+from ..core.interpreter import Interpreter
 from ..core.modes import using
-from ..core.tensor import wrap
-from ..random import get_rng_state, set_rng_state
-from ..trees import leaves, tree_map
+from ..core.user_ops import Shielded
+from ..primitives.stand_in import Memory
+from ..random import draw_uniform
+from ..trees import fingerprint, leaves, tree_map
 from .guards import Guard
-from .symbols import Symbol, Tape, TraceError, fingerprint, symbols_in
+from .instructions import Instruction, TraceError
+from .symbols import Symbol
+from .tape import Tape, identity
 
 STATIC = (bool, int, float, str, bytes, type(None))
 
@@ -25,124 +31,124 @@ def is_array(leaf: Any) -> bool:
     return isinstance(leaf, np.ndarray | np.floating | np.integer | np.bool_)
 
 
-class Trace:
-    """Calls `f` with a symbol for each array and tensor among its arguments, and for each tensor it reads."""
+class Slot:
+    """A tensor from before the call. The function works on its shadow, and the original stays untouched."""
 
-    def __init__(self, f: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> None:
-        self.tape, self._since = Tape(), next_serial()
+    def __init__(self, tape: Tape, tensor: Tensor) -> None:
+        with using(interpreter=None):
+            value, grad, node = value_of(tensor), gradient_of(tensor), node_of(tensor)
+        self.value = tape.input(value)
+        self.grad: Instruction | None = None
+        self.had_grad: bool | None = None  # stays None unless the function reads it before setting it
+        self.required, self.is_leaf = node.requires_grad, node.op is None
+
+        def read_gradient() -> Array:
+            self.had_grad = grad is not None
+            self.grad = None if grad is None else tape.input(grad)
+            return self.grad and Symbol(tape, self.grad, np.ndarray)
+
+        self.shadow = Shadow(Symbol(tape, self.value, type(value)), node, read_gradient)
+
+
+class Trace(Interpreter):
+    """Calls `f` with a symbol for each array among its arguments, and for the value of each older tensor."""
+
+    def __init__(
+        self, tape: Tape, f: Callable[..., Any], args: Any, options: Any, reachable: Any = ()
+    ) -> None:
+        super().__init__()
+        self.tape, self.outer, self._since = tape, None, next_serial()
         self.op_names: dict[Any, str] = {}
-        self.arguments: list[Symbol] = []
-        self.captured: dict[Tensor, Symbol] = {}
-        self.leaves: dict[Node, Symbol] = {}  # the inputs that require a gradient
-        self._stand_ins: dict[Symbol, Tensor] = {}
-        self._passed: dict[Tensor, Symbol] = {}
-        args, options = tree_map(self._argument, (args, options))
-        with using(tracer=self):
+        self.slots: dict[Tensor, Slot] = {}
+        self.passed: dict[Tensor, Tensor] = {}  # each tensor argument → the key of its slot
+        self.arguments: list[Instruction | Slot] = []  # for each array and tensor among them
+        args, options = tree_map(partial(self._argument, reachable), (args, options))
+        with using(interpreter=self):
             self.output = tree_map(self._result, f(*args, **options))
-        if failure := self.tape.failure:
-            raise TraceError(f"cannot trace catching {failure!r}: that is a branch on values") from failure
-        self.tape.end_of_forward = len(self.tape.symbols)
-        trained = {*self.leaves.values()}
-        self.writes = {
-            s: t._value for s, t in self._stand_ins.items() if self._was_written(s, t, s in trained)
-        }
+            for slot in self.slots.values():
+                value_of(slot.shadow)  # refuses a stale tensor
+                if own_node(slot.shadow).op is not None:
+                    raise TraceError(
+                        "cannot trace an in-place write to an argument or a captured tensor that would make "
+                        "it part of the graph; copy it first, or write under tb.no_grad()"
+                    )
+                if not slot.is_leaf and slot.shadow.has_new_gradient():
+                    raise TraceError(
+                        "cannot trace backward() into a graph from before the call; compute that tensor "
+                        "inside the function, detach it, or call backward() outside"
+                    )
+        if tape.failures:
+            raise TraceError(f"cannot trace catching {tape.failures[0]!r}: that is a branch on values")
+        tape.end_of_forward = len(tape.instructions)
 
-    def _argument(self, leaf: Any) -> Any:
+    def _argument(self, reachable: Any, leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
-            if leaf not in self._passed:
-                self._passed[leaf] = self._tensor_input(leaf)
-                self.arguments.append(self._passed[leaf])
-            return self._stand_ins[self._passed[leaf]]
-        if is_array(leaf):
-            self.arguments.append(self.tape.new(as_array(leaf, copy=True)))
-            return self.arguments[-1]
-        return leaf
-
-    def _tensor_input(self, tensor: Tensor) -> Symbol:
-        with using(tracer=None):
-            symbol = self.tape.new(tensor._read())
-        # A leaf may not be written to while recording, and that holds for every input of generated code.
-        node = Node(tensor.requires_grad)
-        node.name = tensor.name
-        self._stand_ins[symbol] = wrap(symbol, node)
-        if node.requires_grad:
-            self.leaves[node] = symbol
+            # Another call may pass another tensor, so it gets its own handle, unless `f` captured it too.
+            key = self.passed.setdefault(leaf, leaf if leaf in reachable else alias(leaf, with_gradient=True))
+            self.resolve(key)
+            self.arguments.append(self.slots[key])
+            return key
+        if not is_array(leaf):
+            return leaf
+        example = leaf if isinstance(leaf, np.generic) else as_array(leaf, copy=False)
+        symbol = Symbol(self.tape, self.tape.input(example), type(example))
+        symbol.memory = Memory(is_callers=True)
+        self.arguments.append(symbol.content)
         return symbol
 
     def _result(self, leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
-            leaf = self.stand_in(leaf)
-            leaf._read()  # refuses a stale tensor
-        elif not (isinstance(leaf, (Symbol, *STATIC)) or is_array(leaf)):
+            value_of(leaf)
+            return self.resolve(leaf)
+        if not (isinstance(leaf, (Symbol, *STATIC)) or is_array(leaf)):
             raise TraceError(f"cannot trace a result of type {type(leaf).__name__}; return a tuple or a dict")
         return leaf
 
-    def _was_written(self, symbol: Symbol, stand_in: Tensor, trained: bool) -> bool:
-        if stand_in._unmerged or stand_in._node.op is not None:
-            raise TraceError(
-                "cannot trace an in-place write to an argument or a captured tensor; copy it first"
-            )
-        if self.leaves.get(stand_in._node) is not symbol and (stand_in.requires_grad or trained):
-            raise TraceError(
-                "cannot trace updating, freezing or thawing a tensor that is trained; do that outside"
-            )
-        return stand_in._value is not symbol
+    def uses_stand_ins(self) -> bool:
+        return True
 
-    # The two hooks that the engine calls
+    def resolve(self, tensor: Tensor) -> Tensor:
+        if own_node(tensor).serial > self._since:
+            return tensor
+        if tensor not in self.slots:
+            self.slots[tensor] = Slot(self.tape, tensor)
+        return self.slots[tensor].shadow
 
-    def stand_in(self, operand: Any) -> Any:
-        """A tensor from before the call becomes an input, and the original is left untouched."""
-        if not isinstance(operand, Tensor) or operand._node.serial > self._since:
-            return operand
-        if operand not in self.captured:
-            self.captured[operand] = self._tensor_input(operand)
-        return self._stand_ins[self.captured[operand]]
+    def apply(self, op: Op, operands: Sequence[Array], options: Options) -> Array:
+        if op.forward is draw_uniform:
+            if self.tape.readable:
+                raise TraceError("cannot write out a random draw, such as that of `dropout`; call eval()")
+            return Symbol(self.tape, self.tape.draw(options["shape"]))
+        if self.tape.readable and not _is_short(op.forward):
+            self.op_names[op.forward] = op.name
+            op = replace(op, forward=partial(_as_one_call, op.forward))
+        return super().apply(op, [self.resolve(x) if isinstance(x, Tensor) else x for x in operands], options)
 
-    def run(self, op: Op, args: Sequence[Array], options: dict[str, Any]) -> Array:
-        self.op_names[op.forward] = op.name
-        if not args:
-            return self.tape.draw(op.forward, options)
-        if not symbols_in((args, options)):
-            return op.forward(*args, **options)
-        if not symbols_in(args) and isinstance(args[0], np.ndarray):  # a constant table, and a traced index
-            args = [self.tape.record(np.asarray, args[:1], {}), *args[1:]]
-        is_operator = getattr(op.forward, "__module__", "") == "_operator"
-        if is_operator or getattr(op.forward, "__name__", "") == "<lambda>":  # short enough to write in place
-            try:
-                return op.forward(*args, **options)
-            except (TypeError, AttributeError):
-                pass  # it needs real arrays, so it is recorded as one call
-        return self.tape.record(op.forward, args, options)
-
-    # The backward pass
-
-    def order(self, output: Any) -> Order:
-        """The nodes between an output and the inputs that require a gradient."""
-        if not isinstance(output, Tensor) or not output.requires_grad:
-            return {}
-        return leading_to(self.leaves.keys(), topological_order(output._node))
-
-    def backward(self, order: Order, seed: Array, used: Array = None) -> dict[Node, Array]:
-        """Trace the plain pass or, given `used`, the careful one that drops discarded NaNs."""
-        with using(tracer=self), np.errstate(all="ignore"):
-            if used is None:
-                return propagate(order, seed, _naming_the_op, keep=True)
-            return gradients(order, seed, keep=True, used=used)
+    def apply_rules(self, node: Node, g: Array, wanted: Order, out: Array, args: Sequence[Array]) -> Shares:
+        try:
+            return super().apply_rules(node, g, wanted, out, args)
+        except TraceError as error:
+            raise TraceError(f"in the rule of op `{getattr(node.op, 'name', '')}`: {error}") from error
 
     def summary(self) -> Hashable:
-        outputs = tree_map(value_of, self.output)
-        return *self.tape.calls(), fingerprint((outputs, [*self.writes.values()])), *map(id, self.captured)
+        def which(item: Any) -> Hashable:
+            value = value_of(item)
+            return identity(value.content) if type(value) is Symbol else fingerprint(value, identity)
+
+        shadows = [(slot.shadow, slot.shadow.new_gradient()) for slot in self.slots.values()]
+        captured = [id(tensor) for tensor in self.slots if tensor not in {*self.passed.values()}]
+        return *self.tape.summary(), fingerprint((self.output, shadows), which), *captured
 
 
-def _naming_the_op(node: Node, g: Array, wanted: Order) -> Shares:
-    try:
-        return apply_rules(node, g, wanted)
-    except (TraceError, AttributeError) as error:
-        raise TraceError(f"in the rule of op `{getattr(node.op, 'name', '')}`: {error}") from error
+def _is_short(forward: Any) -> bool:
+    """Whether `explain` writes a forward function in place. One with a name reads better by that name."""
+    forward = forward.__wrapped__ if isinstance(forward, Shielded) else forward
+    return getattr(forward, "__module__", "") == "_operator" or getattr(forward, "__name__", "") == "<lambda>"
 
 
-def value_of(leaf: Any) -> Array:
-    return leaf._value if isinstance(leaf, Tensor) else leaf
+def _as_one_call(forward: Callable[..., Array], *args: Array, **options: Any) -> Array:
+    top = top_stand_in((*args, *options.values()))
+    return top.call_opaquely(forward, args, options) if type(top) is Symbol else forward(*args, **options)
 
 
 @contextmanager
@@ -156,20 +162,18 @@ def refusing_randomness(guard: Guard) -> Iterator[None]:
         )
 
 
-def trace_purely(f: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> tuple[Trace, Guard]:
+def trace_purely(f: Callable[..., Any], args: Any, options: Any, **how: bool) -> tuple[Trace, Guard]:
     """Trace twice, which shows up a function whose result depends on more than its inputs."""
-    objects = [leaf for leaf in leaves((args, options)) if not (isinstance(leaf, Tensor) or is_array(leaf))]
+    given = leaves((args, options))
+    objects = [leaf for leaf in given if not (isinstance(leaf, Tensor) or is_array(leaf))]
     roots = {"self": f, **{f"argument{i}": item for i, item in enumerate(objects)}}
-    library_state = get_rng_state()
-    try:
-        first = Trace(f, args, options).summary()
-        before = Guard(roots)
-        if before.leak:
-            raise TraceError(f"the function stores a traced value in `{before.leak}`; return it instead")
-        with refusing_randomness(before):
-            second = Trace(f, args, options)
-    finally:
-        set_rng_state(library_state)
+    reachable = Guard(roots).paths if any(isinstance(leaf, Tensor) for leaf in given) else {}
+    first = Trace(Tape(**how), f, args, options, reachable).summary()
+    before = Guard(roots)
+    if before.leak:
+        raise TraceError(f"the function stores a traced value in `{before.leak}`; return it instead")
+    with refusing_randomness(before):
+        second = Trace(Tape(**how), f, args, options, reachable)
     if first != second.summary() or not before.holds_but_for_appends():
         raise TraceError(
             "the function is not pure: it changes what it captured, or two calls with the same inputs "

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, read_only
+from .views import sharing_of
 
 
 class Data(np.ndarray[Any, Any]):
@@ -31,7 +32,7 @@ class Data(np.ndarray[Any, Any]):
         array = np.array(self)
         change(array)
         if self.source is None and in_place:  # a slice: stale until `t.data[i] -= x` assigns it back
-            self.tensor._unmerged |= {id(array)}
+            sharing_of(self.tensor).unmerged |= {id(array)}
             return array
         if self.tensor._value is not self.source:
             raise ValueError("this is a read-only slice or old copy of `.data`; write `t.data[i, j] = x`")

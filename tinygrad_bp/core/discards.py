@@ -1,99 +1,98 @@
 """What `where` or indexing discarded contributes exactly 0, although 0 × NaN is NaN.
 
-The plain pass runs first. Only if it ends in NaN does a careful pass follow, which works out exactly
-which entries were discarded, so that a real singularity still shows as NaN.
+In `np.sqrt(x)[1]` at x = [-1, 4], sqrt's rule gives [0 / NaN, 0.25], and the NaN must become 0. But in
+`np.sqrt(x) ** 2` at 0 it gives 0 / 0 as well, and that NaN is a real singularity, which must show.
+
+So the plain pass runs first, and only if it ends in NaN does a careful one follow. That one sends NaN back
+from the root as a *dye*. Here sqrt's gradient is dyed [0, NaN], so its first entry was discarded.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
-from .arrays import Array, Symbolic
+from .arrays import Array, HasValue, rarely
 from .backward import Shares, Step, apply_rules, propagate
-from .graph import Forgotten, Node, Op, Order
+from .graph import Node, Order
+from .memory import Forgotten
 from .modes import current_modes
+from .shares import in_dtype, working_dtype
 
-# The output and arguments to hand to a node's rules.
+# Gives the output and the arguments to hand to a node's rules, in the place of those that it recorded.
 Operands = Callable[[Node], tuple[Array, Sequence[Array]]]
-
-
-def recorded(node: Node) -> tuple[Array, Sequence[Array]]:
-    return node.value, node.args
 
 
 @np.errstate(all="ignore")  # rules run on discarded entries too
 def gradients(
-    order: Order, seed: Array, operands: Operands = recorded, keep: bool = False, used: Array = None
+    order: Order, seed: Array, operands: Operands | None = None, keep: bool = False, used: Array = None
 ) -> dict[Node, Array]:
     """A whole backward pass. `used` marks the root's entries that were not discarded further on."""
-    step: Step = apply_rules
-    if operands is not recorded:
-        step = lambda node, g, wanted: apply_rules(node, g, wanted, *operands(node))  # noqa: E731
-    modes = current_modes()
-    if used is None:
-        grads = propagate(order, seed, modes.watcher.watching(step) if modes.watcher else step, keep)
-        if not may_discard(order) or not any_nan(grads[node] for node in order if not order[node]):
-            return grads
-        used = np.ones(seed.shape, bool)
-    return propagate(order, seed, _careful_step(order, used, operands), keep)
+    interpreter = current_modes().interpreter
+    step: Step = interpreter.apply_rules if interpreter else apply_rules
+    grads = propagate(order, in_dtype(seed, working_dtype(seed.dtype)), _on(operands, step), keep)
+    if used is None and not may_discard(order):
+        return grads
+    if not any_nan(grads[node] for node in order if not order[node] and node in grads):
+        return grads
+    return careful_gradients(order, seed, np.ones(seed.shape, bool) if used is None else used, operands, keep)
 
 
-def nesting_op(name: str, order: Order) -> Op:
-    """An op for the whole graph `order`. Its option `backward(g, out, used)` runs that graph's pass."""
-
-    def rule(needs: list[bool], g: Array, out: Array, *args: Array, backward: Any) -> Any:
-        return backward(g, out, None)
-
-    return Op(name, np.positive, joint_rule=rule, discards=may_discard(order), nests=True)
+def _on(operands: Operands | None, step: Step) -> Step:
+    if operands is None:
+        return step
+    return lambda node, g, wanted, out, args: step(node, g, wanted, *operands(node))
 
 
 def may_discard(order: Order) -> bool:
-    return any(node.op.discards for node, goes_on in order.items() if goes_on)  # type: ignore[union-attr]
+    return any(node.op.discards for node, goes_on in order.items() if goes_on and node.op)
 
 
 def any_nan(arrays: Iterable[Array]) -> bool:
-    """Whether there is a NaN. A symbol might be one."""
     for array in arrays:
-        value: Array = getattr(array, "_value", array)
-        # A sum of squares is the quickest pass that NumPy has, and is NaN only if a term is.
-        if isinstance(value, Symbolic) or np.isnan((flat := value.ravel("K")).dot(flat)):
+        value = array._value if isinstance(array, HasValue) else array  # type: ignore[attr-defined]
+        if type(value) is np.ndarray:
+            # A sum of squares is the quickest pass that NumPy has, and is NaN only if a term is.
+            value = (flat := value.ravel("K")).dot(flat)
+        if rarely(value != value):
             return True
     return False
 
 
-def _careful_step(order: Order, used: Array, operands: Operands) -> Step:
-    # NaN as a dye: sent back through finite operands, it colours exactly the entries that matter.
-    def dye_step(node: Node, dye: Array, wanted: Order) -> Shares:
-        if node.op is not None and node.op.elementwise:
-            return {i: dye for i, parent in enumerate(node.parents) if parent in wanted}
-        return apply_rules(node, dye, wanted, _finite(node.value), [*map(_finite, node.args)])
+def careful_gradients(
+    order: Order, seed: Array, used: Array, operands: Operands | None = None, keep: bool = False
+) -> dict[Node, Array]:
+    dtype = working_dtype(seed.dtype)
+    dye = propagate(order, np.where(used, np.nan, 0).astype(dtype), _send_dye, keep=True)
 
-    root = next(iter(order))
-    dye = propagate(order, np.where(used, np.nan, 0).astype(root.value.dtype), dye_step, keep=True)
-
-    def step(node: Node, g: Array, wanted: Order) -> Shares:
-        assert node.op is not None
-        out, args = operands(node)
+    def step(node: Node, g: Array, wanted: Order, out: Array, args: Sequence[Array]) -> Shares:
+        op = node.op
+        assert op is not None
+        if op.careful_rule:  # the op itself knows best what to do with the entries that are used
+            shares = op.careful_rule(np.isnan(dye[node]), g, out, *args, **node.options)
+            return {i: shares[i] for i, parent in enumerate(node.parents) if parent in wanted}
+        plain = apply_rules(node, g, wanted, out, args)
+        if op.discards or not any_nan(plain.values()):
+            return plain
         discarded = ~np.isnan(dye[node])
-        if node.op.nests:  # it makes its own careful pass
-            shares = dict(enumerate(node.options["backward"](g, out, ~discarded)))
-            return {i: share for i, share in shares.items() if node.parents[i] in wanted}
-        shares = apply_rules(node, g, wanted, out, args)
-        if node.op.discards or not any_nan(shares.values()):
-            return shares
-        if node.op.elementwise:
-            harmless, repairs = discarded, dict.fromkeys(shares, 0)
+        if op.elementwise:
+            harmless, repairs = discarded, dict.fromkeys(plain, 0)
         else:  # entries mix, as in a matrix product, so compute again without the NaNs and infinities
             harmless = np.all(np.isfinite(node.value) | discarded)
             repairs = apply_rules(node, g, wanted, _finite(out), [*map(_finite, args)])
-        return {i: np.where(np.isnan(share) & harmless, repairs[i], share) for i, share in shares.items()}
+        return {i: np.where(np.isnan(share) & harmless, repairs[i], share) for i, share in plain.items()}
 
-    return step
+    return propagate(order, in_dtype(seed, dtype), _on(operands, step), keep)
+
+
+def _send_dye(node: Node, dye: Array, wanted: Order, out: Array, args: Sequence[Array]) -> Shares:
+    """Through finite operands, NaN colours exactly the entries that matter."""
+    if node.op is not None and node.op.elementwise:
+        return {i: dye for i, parent in enumerate(node.parents) if parent in wanted}
+    return apply_rules(node, dye, wanted, _finite(out), [*map(_finite, args)])
 
 
 def _finite(value: Array) -> Array:
-    is_float = hasattr(value, "dtype") and value.dtype.kind == "f"
-    if not is_float or isinstance(getattr(value, "_value", value), Forgotten):
+    plain = value._value if isinstance(value, HasValue) else value  # type: ignore[attr-defined]
+    if isinstance(plain, Forgotten | int | float) or plain.dtype.kind != "f":
         return value
     return np.where(np.isfinite(value), value, 1)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .arrays import Array, read_only
+from .arrays import NUMBERS, HasValue, StandIn, Value, read_only
+from .errors import NO_RULE
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -17,6 +19,8 @@ Function = Callable[..., Any]
 DIFFERENTIABLE: dict[Function, Function] = {}  # NumPy's function → ours
 PLAIN: set[Function] = set()  # no derivative: these run on the values and return plain results
 METHODS: dict[str, Function] = {}  # methods of tensors and of ufuncs, by name
+
+_REWRITE_OUT = "write `buf = buf + t` for `buf += t`, or make the buffer with np.zeros_like(t)"
 
 
 def name_of(function: Function) -> str:
@@ -32,29 +36,59 @@ def supported_functions(differentiable: bool = True) -> list[str]:
     return sorted(map(name_of, DIFFERENTIABLE.keys() - PLAIN if differentiable else PLAIN))
 
 
+def _call_ours(function: Function, args: Any, options: dict[str, Any]) -> Any:
+    ours = DIFFERENTIABLE[function]
+    try:
+        return ours(*args, **options)
+    except TypeError:
+        known = inspect.signature(ours).parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values())
+        if (unknown := [key for key in options if key not in known]) and not takes_any:
+            message = f"{name_of(function)} on a tensor does not support the option `{unknown[0]}`"
+            raise TypeError(message) from None
+        raise
+
+
 def _values(item: Any, use: str | None) -> Any:
     """Swap tensors for their values. Naming a `use` refuses those whose graph this would cut."""
     if isinstance(item, NumPyInterface):
-        if use:
-            item._refuse_to_cut(use, _REWRITE_OUT if "out=" in use else _REWRITE_FUNCTION)
-        return read_only(item._read())
+        return read_only(
+            item._as_constant(use, _REWRITE_OUT if "out=" in use else NO_RULE) if use else item._read()
+        )
     return type(item)(_values(part, use) for part in item) if type(item) in (tuple, list) else item
-
-
-_REWRITE_OUT = "write `buf = buf + t` for `buf += t`, or make the buffer with np.zeros_like(t)"
-_REWRITE_FUNCTION = "it has no rule; compose it from tb.supported_functions(), or declare it with tb.op"
 
 
 def _on_values(function: Function, args: Any, options: dict[str, Any], use: str | None = None) -> Any:
     return function(*_values(args, use), **{key: _values(item, use) for key, item in options.items()})
 
 
+_FAMILIAR: set[type] = {*NUMBERS, np.ndarray}
+
+
+def _has_own_turn(kinds: Iterable[type], protocol: str) -> bool:
+    """Whether another library's arrays are among the operands, and want to answer NumPy's calls."""
+    for kind in kinds:
+        if kind not in _FAMILIAR:
+            is_ours = kind.__module__.startswith("tinygrad_bp.") or issubclass(kind, HasValue | StandIn)
+            defers = hasattr(kind, "__pandas_priority__")  # a table is taken by position, as an array
+            if is_ours or defers:
+                _FAMILIAR.add(kind)
+            elif getattr(kind, protocol, usual := getattr(np.ndarray, protocol)) is not usual:
+                return True
+    return False
+
+
 def _method(function: Any) -> Callable[..., Tensor]:
-    return _documented(lambda *args, **options: DIFFERENTIABLE[function](*args, **options), function)
+    return _documented(lambda *args, **options: _call_ours(function, args, options), function)
 
 
 def _operator(ufunc: Function) -> Callable[[Any, Any], Tensor]:
-    return lambda self, other: DIFFERENTIABLE[ufunc](self, other)
+    def operate(self: Any, other: Any) -> Any:
+        if type(other) not in _FAMILIAR and _has_own_turn([type(other)], "__array_ufunc__"):
+            return NotImplemented if other.__array_ufunc__ is None else ufunc(self, other)
+        return DIFFERENTIABLE[ufunc](self, other)
+
+    return operate
 
 
 def _reflected(ufunc: Function) -> Callable[[Any, Any], Tensor]:
@@ -65,8 +99,8 @@ def _plain(function: Any) -> Callable[..., Any]:
     return _documented(lambda *args, **options: _on_values(function, args, options), function)
 
 
-def _own(name: str, original: Any = None) -> Callable[..., Tensor]:
-    return _documented(lambda *args, **options: METHODS[name](*args, **options), original or f"tb.{name}")
+def _own(name: str, original: str) -> Callable[..., Tensor]:
+    return _documented(lambda *args, **options: METHODS[name](*args, **options), f"{original}.{name}")
 
 
 def _documented(method: Function, original: Any) -> Function:
@@ -74,13 +108,18 @@ def _documented(method: Function, original: Any) -> Function:
     return method
 
 
-class NumPyInterface:
+class NumPyInterface(HasValue):
     """The part of `Tensor` that only forwards to the ops."""
 
-    _read: Callable[..., Array]
-    _refuse_to_cut: Callable[..., None]
+    __pandas_priority__ = 5000  # above a DataFrame's, so that pandas leaves its operators to us
+
+    if TYPE_CHECKING:
+
+        def _read(self) -> Value: ...
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if (ufunc.nin > 1 or options) and _has_own_turn(map(type, inputs), "__array_ufunc__"):
+            return NotImplemented
         if method == "__call__" and not options and ufunc in DIFFERENTIABLE:
             return DIFFERENTIABLE[ufunc](*inputs)
         call = name_of(ufunc) + ("" if method == "__call__" else f".{method}")
@@ -93,9 +132,14 @@ class NumPyInterface:
         return _on_values(function, inputs, options, None if ufunc in PLAIN else use)
 
     def __array_function__(self, function: Function, types: Any, args: Any, options: dict[str, Any]) -> Any:
+        if len(types) > 1 and _has_own_turn(types, "__array_function__"):
+            return NotImplemented
         if function in DIFFERENTIABLE:
-            return DIFFERENTIABLE[function](*args, **options)
+            return _call_ours(function, args, options)
         return _on_values(function, args, options, None if function in PLAIN else f"`{name_of(function)}`")
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return METHODS["getitem"](self, index)  # type: ignore[no-any-return]
 
     __add__, __radd__ = _operator(np.add), _reflected(np.add)
     __sub__, __rsub__ = _operator(np.subtract), _reflected(np.subtract)
@@ -117,13 +161,13 @@ class NumPyInterface:
 
     sum, mean, prod, var, std = map(_method, (np.sum, np.mean, np.prod, np.var, np.std))
     max, min, cumsum, cumprod = map(_method, (np.max, np.min, np.cumsum, np.cumprod))
-    dot, trace, diagonal, clip = map(_method, (np.dot, np.trace, np.diagonal, np.clip))
+    dot, trace, diagonal = map(_method, (np.dot, np.trace, np.diagonal))
     ravel, squeeze, swapaxes, repeat = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat))
-    take, copy, astype, exp, log, tanh = map(_method, (np.take, np.copy, np.astype, np.exp, np.log, np.tanh))
-    reshape, transpose, flatten = (
-        _own(name, f"ndarray.{name}") for name in ("reshape", "transpose", "flatten")
+    take, astype, exp, log, tanh = map(_method, (np.take, np.astype, np.exp, np.log, np.tanh))
+    reshape, transpose, flatten, copy, clip = (
+        _own(name, "ndarray") for name in ("reshape", "transpose", "flatten", "copy", "clip")
     )
-    sigmoid, relu = map(_own, ("sigmoid", "relu"))
+    sigmoid, relu = _own("sigmoid", "tb"), _own("relu", "tb")
     argmax, argmin, argsort, nonzero = map(_plain, (np.argmax, np.argmin, np.argsort, np.nonzero))
     all, any, round = map(_plain, (np.all, np.any, np.round))
 

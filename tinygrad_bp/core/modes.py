@@ -1,35 +1,48 @@
 """Modes. Each thread has its own, so one thread's `no_grad` never silences another."""
 
+from __future__ import annotations
+
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack
+
+if TYPE_CHECKING:
+    from .interpreter import Interpreter
 
 
 class Modes(NamedTuple):
-    recording: bool = True
-    in_transform: bool = False  # a derivative of the backward pass itself may follow
-    replaying: bool = False  # `checkpoint` is running a function again, so skip side effects
-    watcher: Any = None  # set by `detect_anomaly`: inspects what each op and rule returns
-    tracer: Any = None  # set by `jit` and `explain`: runs ops on symbols
+    recording: bool = True  # False inside `no_grad`
+    in_transform: bool = False  # True inside `grad` and its kin
+    interpreter: Interpreter | None = None  # runs ops in place of `record`
 
 
-_MODES = ContextVar("modes", default=Modes())  # noqa: B039 (a NamedTuple is immutable)
-current_modes = _MODES.get
+class Changes(TypedDict, total=False):
+    recording: bool
+    in_transform: bool
+    interpreter: Interpreter | None
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        # A context variable keeps asyncio's tasks apart. One for each thread cannot be inherited by another.
+        self.modes = ContextVar("modes", default=Modes())  # noqa: B039 (a NamedTuple is immutable)
+
+
+this_thread = _PerThread()
+
+
+def current_modes() -> Modes:
+    return this_thread.modes.get()
 
 
 @contextmanager
-def using(**changes: Any) -> Iterator[None]:
+def using(**changes: Unpack[Changes]) -> Iterator[None]:
     """Change some modes for the length of a `with` block."""
-    token = _MODES.set(current_modes()._replace(**changes))
+    before = current_modes()
+    this_thread.modes.set(before._replace(**changes))
     try:
         yield
     finally:
-        _MODES.reset(token)
-
-
-@contextmanager
-def no_grad() -> Iterator[None]:
-    """Record no graph in this thread, inside a `with` block or a decorated function."""
-    with using(recording=False):
-        yield
+        this_thread.modes.set(before)

@@ -7,12 +7,13 @@ from functools import partial
 from types import FunctionType, MethodType
 
 from ..transforms.wrapping import unwrapped
+from ..trees import branches
 
 
 def unpacked(name: str, item: object) -> Iterator[tuple[str, object]]:
     """`item`, or what it has at any depth of lists, tuples and dicts, with dotted names."""
-    if isinstance(item, dict | list | tuple | deque):
-        for key, inner in item.items() if isinstance(item, dict) else enumerate(item):
+    if (items := branches([*item] if isinstance(item, deque) else item)) is not None:
+        for key, inner in items:
             yield from unpacked(f"{name}.{key}", inner)
     else:
         yield name, unwrapped(item)

@@ -1,17 +1,18 @@
 """Layers: parameters and settings around the functions in `functional`."""
 
 import math
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from ..core import Tensor
-from ..core.modes import current_modes
+from ..core import Tensor, Value
 from ..random import generator
 from . import functional as F
 from .functional.images import Size, pair
 from .module import Buffer, Module, Parameter
+
+T = TypeVar("T", Tensor, Value)  # a layer without parameters gives an ndarray for an ndarray
 
 
 class _Affine(Module):
@@ -36,7 +37,7 @@ class Linear(_Affine):
         self.in_features, self.out_features = in_features, out_features
         self._initialise((out_features, in_features), bias, dtype)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: ArrayLike | Tensor) -> Tensor:
         return F.linear(x, self.weight, self.bias)
 
 
@@ -59,7 +60,7 @@ class Conv2d(_Affine):
         self.stride, self.padding, self.dilation = stride, padding, dilation
         self._initialise((out_channels, in_channels, *pair(kernel_size, "kernel_size")), bias, dtype)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: ArrayLike | Tensor) -> Tensor:
         return F.conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation)
 
 
@@ -71,14 +72,14 @@ class _Pool(Module):
 class MaxPool2d(_Pool):
     """The largest value of each window. Of equal values, the first gets the gradient."""
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: T) -> T:
         return F.max_pool2d(x, self.kernel_size, self.stride, self.padding)
 
 
 class AvgPool2d(_Pool):
     """The mean of each window, padding included."""
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: T) -> T:
         return F.avg_pool2d(x, self.kernel_size, self.stride, self.padding)
 
 
@@ -89,7 +90,7 @@ class Embedding(Module):
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.weight = Parameter(generator().standard_normal((num_embeddings, embedding_dim)), dtype=dtype)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: ArrayLike | Tensor) -> Tensor:
         return F.embedding(x, self.weight)
 
 
@@ -109,8 +110,9 @@ class LayerNorm(Module):
         self.weight = Parameter(np.ones(normalized_shape, dtype)) if elementwise_affine else None
         self.bias = Parameter(np.zeros(normalized_shape, dtype)) if elementwise_affine and bias else None
 
-    def forward(self, x: Any) -> Any:
-        return F.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+    def forward(self, x: ArrayLike | Tensor) -> Tensor:
+        out: Tensor = F.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+        return out
 
 
 class _BatchNorm(Module):
@@ -132,13 +134,15 @@ class _BatchNorm(Module):
         self.running_var = Buffer(np.ones(num_features, dtype))
         self.num_batches_tracked: Tensor = Buffer(0, dtype=np.int64)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: ArrayLike | Tensor) -> Tensor:
         if np.ndim(x) not in self._ndims:
             expected = " or ".join(map(str, self._ndims))
             raise ValueError(f"{type(self).__name__} takes {expected} axes, not the shape {np.shape(x)}")
         statistics = self.running_mean, self.running_var
-        out = F.batch_norm(x, *statistics, self.weight, self.bias, self.training, self.momentum, self.eps)
-        if self.training and not current_modes().replaying:
+        out: Tensor = F.batch_norm(
+            x, *statistics, self.weight, self.bias, self.training, self.momentum, self.eps
+        )
+        if self.training:
             self.num_batches_tracked += 1
         return out
 
@@ -161,7 +165,7 @@ class Dropout(Module):
     def __init__(self, p: float = 0.5) -> None:
         self.p = p
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: T) -> T:
         return F.dropout(x, self.p, self.training)
 
 
@@ -171,28 +175,28 @@ class Flatten(Module):
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         self.start_dim, self.end_dim = start_dim, end_dim
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: T) -> T:
         return F.flatten(x, self.start_dim, self.end_dim)
 
 
 class Sigmoid(Module):
     """1 / (1 + exp(−x))."""
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: T) -> T:
         return F.sigmoid(x)
 
 
 class Tanh(Module):
     """The hyperbolic tangent."""
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: T) -> T:
         return F.tanh(x)
 
 
 class ReLU(Module):
     """max(x, 0)."""
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: T) -> T:
         return F.relu(x)
 
 
@@ -202,12 +206,12 @@ class LeakyReLU(Module):
     def __init__(self, negative_slope: float = 0.01) -> None:
         self.negative_slope = negative_slope
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: T) -> T:
         return F.leaky_relu(x, self.negative_slope)
 
 
 class SiLU(Module):
     """x · sigmoid(x)."""
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: T) -> T:
         return F.silu(x)

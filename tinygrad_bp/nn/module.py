@@ -6,19 +6,32 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from textwrap import indent
-from typing import Any, Self
+from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..core import Tensor
+from ..core.access import assign, own_node, own_value
+from ..core.interpreter import at_work
 from ..core.modes import current_modes
 from ..state import fitted_state, misfit
+from ..transforms.checkpoint import Replay
 from .holdings import held_by, unpacked
 
 # The modules whose `train()` is under way. A layer may refer to its parent, which must not start again.
 _SWITCHING: ContextVar[tuple[Module, ...]] = ContextVar("switching", default=())
 _SETTINGS = (int, float, str)  # most attributes; passing over them early keeps `parameters()` quick
+
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+
+class _HasForward(Protocol[P, R]):
+    """Lets a type checker give a module's call the signature of its `forward`."""
+
+    def forward(self, *args: P.args, **options: P.kwargs) -> R: ...
 
 
 class Parameter(Tensor):
@@ -51,14 +64,18 @@ class Module:
         """What calling the module computes."""
         raise NotImplementedError(f"{type(self).__name__} must define forward()")
 
-    def __call__(self, *args: Any, **options: Any) -> Any:
+    def __call__(self: _HasForward[P, R], *args: P.args, **options: P.kwargs) -> R:
         return self.forward(*args, **options)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Plain data in the place of a parameter or a buffer would silently drop out of training and saving.
         old = vars(self).get(name)
-        if isinstance(old, Buffer) and not isinstance(value, Buffer | Parameter | None):
-            value = Buffer(value)
+        if isinstance(old, Buffer) and value is not old and not isinstance(value, Parameter | None):
+            if at_work(Replay):  # `checkpoint` has run this assignment before
+                return
+            value = value if isinstance(value, Buffer) else Buffer(value)
+            if interpreter := current_modes().interpreter:
+                interpreter.before_writing(old, own_value(value))
         elif _would_drop_out(old, value) and not current_modes().in_transform:
             raise TypeError(
                 f"`{name}` is a parameter, and a plain or computed value in its place would not be trained "
@@ -156,7 +173,7 @@ class Module:
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Freeze or thaw every parameter."""
-        for tensor in self._stored().values():
+        for tensor in stored_tensors(self).values():
             is_plain = isinstance(tensor, Trainable)
             if _is_parameter(tensor) or (is_plain and requires_grad):
                 if is_plain:  # so that it stays in `parameters()` when frozen
@@ -169,23 +186,15 @@ class Module:
         for parameter in self.parameters():
             parameter.grad = None
 
-    def _stored(self) -> dict[str, Tensor]:
-        return {
-            name: member
-            for name, member in self._descendants()
-            if isinstance(member, Buffer | Trainable)
-            or (isinstance(member, Tensor) and _is_parameter(member))
-        }
-
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """Copies of the parameters and buffers, by dotted name."""
-        return {name: tensor.numpy() for name, tensor in self._stored().items()}
+        return {name: tensor.numpy() for name, tensor in stored_tensors(self).items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take all values from `state`. If any key is missing, unexpected or does not fit, take none."""
-        stored = self._stored()
+        stored = stored_tensors(self)
         for name, value in fitted_to(self, state).items():
-            stored[name]._replace(value)
+            assign(stored[name], value)
 
     def extra_repr(self) -> str:
         """The settings to show in `repr`: by default, the attributes that are numbers, text or sizes."""
@@ -229,10 +238,19 @@ def evaluating(model: Module) -> Iterator[None]:
             module.training = mode
 
 
+def stored_tensors(module: Module) -> dict[str, Tensor]:
+    """The parameters and buffers that `state_dict` copies, by dotted name."""
+    return {
+        name: member
+        for name, member in module._descendants()
+        if isinstance(member, Buffer | Trainable) or (isinstance(member, Tensor) and _is_parameter(member))
+    }
+
+
 def held_only_by_functions(module: Module) -> set[Tensor]:
     """The tensors that no attribute leads to directly. Release 0.1 neither listed nor saved them."""
     direct = {member for _, member in module._walk(in_functions=False) if isinstance(member, Tensor)}
-    return set(module._stored().values()) - direct
+    return set(stored_tensors(module).values()) - direct
 
 
 def optional_keys(module: Module) -> set[str]:
@@ -240,14 +258,14 @@ def optional_keys(module: Module) -> set[str]:
     indirect = held_only_by_functions(module)
     return {
         name
-        for name, tensor in module._stored().items()
+        for name, tensor in stored_tensors(module).items()
         if tensor in indirect or (isinstance(tensor, Trainable) and not tensor.requires_grad)
     }
 
 
 def fitted_to(module: Module, state: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
     """The arrays that `module` would take from `state`, or an error that says why it cannot."""
-    stored, owner = module._stored(), type(module).__name__
+    stored, owner = stored_tensors(module), type(module).__name__
     # Assigning to a buffer can change its dtype, as when an average that starts at 0 becomes 0.7.
     buffers = {name for name, tensor in stored.items() if isinstance(tensor, Buffer)}
     arrays = fitted_state(state, stored, owner, optional_keys(module), promotable=buffers)
@@ -274,7 +292,7 @@ def _adopt(item: object) -> None:
 
 
 def _is_parameter(tensor: Tensor) -> bool:
-    return isinstance(tensor, Parameter) or (tensor.requires_grad and tensor._node.op is None)
+    return isinstance(tensor, Parameter) or (own_node(tensor).requires_grad and own_node(tensor).op is None)
 
 
 def _would_drop_out(old: object, new: object) -> bool:
@@ -287,7 +305,7 @@ def _would_drop_out(old: object, new: object) -> bool:
 
 
 def _hides_its_leaf(tensor: Tensor) -> bool:
-    sources = [node for node in tensor._node.parents if node is not None and node.requires_grad]
+    sources = [node for node in own_node(tensor).parents if node is not None and node.requires_grad]
     return bool(sources) and all(node.op is None and node.holder() is None for node in sources)
 
 
@@ -314,10 +332,11 @@ class Sequential(Module):
         }
         return names | super()._children(ancestors)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: ArrayLike | Tensor) -> Tensor:
+        result: Any = x
         for layer in self.layers:
-            x = layer(x)
-        return x
+            result = layer(result)
+        return result  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
         return len(self.layers)

@@ -5,6 +5,7 @@ from . import (  # noqa: F401
     einsum,
     elementwise,
     indexing,
+    items,
     joining,
     linalg,
     plain,

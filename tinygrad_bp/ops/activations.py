@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, op
+from ..core import Array, declare
 from ..core.dispatch import DIFFERENTIABLE, METHODS, Function
+from ..core.shares import accurate_sum
 from .elementwise import LN2, gate
-from .reductions import restore_axes
-from .registry import floating
+from .reductions import restore_axes, sum_of_product
+from .registry import axes_of, floating, in_float32, same_kind
 
 
 def _sigmoid(x: Array) -> Array:
@@ -22,19 +23,26 @@ def _one_minus_sigmoid(x: Array) -> Array:
         return 1.0 / (1.0 + np.exp(x))
 
 
-one_minus_sigmoid: Function = op(
-    _one_minus_sigmoid, lambda g, out, x: -g * out * sigmoid(x), name="one_minus_sigmoid", elementwise=True
+one_minus_sigmoid: Function = declare(
+    _one_minus_sigmoid, lambda g, out, x: -g * out * sigmoid_op(x), name="one_minus_sigmoid", elementwise=True
 )
-_sigmoid_op = op(_sigmoid, lambda g, out, x: g * out * one_minus_sigmoid(x), name="sigmoid", elementwise=True)
-_relu_op = op(lambda x: np.maximum(x, 0), lambda g, out, x: gate(g, out > 0), name="relu", elementwise=True)
+sigmoid_op: Function = declare(
+    _sigmoid, lambda g, out, x: g * out * one_minus_sigmoid(x), name="sigmoid", elementwise=True
+)
+_relu_op = declare(
+    lambda x: np.maximum(x, 0), lambda g, out, x: gate(g, out > 0), name="relu", elementwise=True
+)
 
 
-def sigmoid(x: Any) -> Any:
+@same_kind
+@in_float32
+def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(−x))."""
-    return _sigmoid_op(floating(x))
+    return sigmoid_op(floating(x))
 
 
-def relu(x: Any) -> Any:
+@same_kind
+def relu(x: Array) -> Array:
     """max(x, 0), with the gradient 0 at 0."""
     return _relu_op(x)
 
@@ -47,10 +55,10 @@ def _lead(a: Array, b: Array) -> Array:
     return gate(a - b, np.isfinite(a) | (a != b))
 
 
-DIFFERENTIABLE[np.logaddexp] = op(
+DIFFERENTIABLE[np.logaddexp] = declare(
     np.logaddexp, lambda g, out, a, b: g * sigmoid(_lead(a, b)), lambda g, out, a, b: g * sigmoid(_lead(b, a))
 )
-DIFFERENTIABLE[np.logaddexp2] = op(
+DIFFERENTIABLE[np.logaddexp2] = declare(
     np.logaddexp2,
     lambda g, out, a, b: g * sigmoid(LN2 * _lead(a, b)),
     lambda g, out, a, b: g * sigmoid(LN2 * _lead(b, a)),
@@ -58,16 +66,15 @@ DIFFERENTIABLE[np.logaddexp2] = op(
 
 
 def probabilities(x: Array, axis: Any) -> Array:
-    p = np.asarray(x - x.max(axis, keepdims=True, initial=-np.inf))
-    np.exp(p, out=p)
-    p /= p.sum(axis, keepdims=True)
+    p = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    p /= accurate_sum(p, axis, keepdims=True)
     return p
 
 
 def _log_sum_of_shifted(shifted: Array, axis: Any) -> Array:
     """log Σ exp(shifted), where the largest is 0. Its 1 stays out of the sum, which it would swamp."""
     largest = shifted == 0
-    rest = (np.exp(shifted) - largest).sum(axis, keepdims=True)
+    rest = accurate_sum(np.exp(shifted) - largest, axis, keepdims=True)
     return np.log1p(rest + (largest.sum(axis, rest.dtype, keepdims=True) - 1))
 
 
@@ -85,8 +92,8 @@ def _logsumexp(x: Array, axis: Any, keepdims: bool) -> Array:
 
 def _without_shift(g: Array, p: Array, axis: Any) -> Array:
     """g − p Σg. In exact arithmetic the second round does nothing; it restores digits lost where p ≈ 1."""
-    g = g - p * g.sum(axis=axis, keepdims=True)
-    return g - p * g.sum(axis=axis, keepdims=True)
+    g = g - p * accurate_sum(g, axis, keepdims=True)
+    return g - p * accurate_sum(g, axis, keepdims=True)
 
 
 def _logsumexp_rule(g: Array, out: Array, x: Array, axis: Any, keepdims: bool) -> Array:
@@ -96,17 +103,14 @@ def _logsumexp_rule(g: Array, out: Array, x: Array, axis: Any, keepdims: bool) -
 
 def _through_softmax(g: Array, p: Array, axis: Any) -> Array:
     """p (g − Σ g p). As exact arithmetic would need one round, the second only restores lost digits."""
-    result = np.array(g, np.result_type(g, p))
-    for _ in range(2):
-        if isinstance(axis, int) and p.ndim:  # the same sum, without the array of products
-            result -= np.expand_dims(np.vecdot(result, p, axis=axis), axis)  # type: ignore[call-overload]
-        else:
-            result -= (result * p).sum(axis, keepdims=True)
+    axes = axes_of(axis, p.ndim) if p.ndim else ()
+    result = g - sum_of_product(g, p, axes)
+    result -= sum_of_product(result, p, axes)
     result *= p
     return result
 
 
-through_softmax: Function = op(
+through_softmax: Function = declare(
     _through_softmax,
     lambda h, out, g, p, axis: through_softmax(h, p, axis=axis),
     lambda h, out, g, p, axis: (
@@ -114,23 +118,29 @@ through_softmax: Function = op(
     ),
     name="through_softmax",
 )
-_softmax_op = op(probabilities, lambda g, p, x, axis: through_softmax(g, p, axis=axis), name="softmax")
-_log_softmax_op = op(
+_softmax_op = declare(probabilities, lambda g, p, x, axis: through_softmax(g, p, axis=axis), name="softmax")
+_log_softmax_op = declare(
     log_probabilities, lambda g, out, x, axis: _without_shift(g, np.exp(out), axis), name="log_softmax"
 )
-_logsumexp_op = op(_logsumexp, _logsumexp_rule, name="logsumexp")
+_logsumexp_op = declare(_logsumexp, _logsumexp_rule, name="logsumexp")
 
 
-def softmax(x: Any, axis: int | tuple[int, ...] | None = -1) -> Any:
+@same_kind
+@in_float32
+def softmax(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
     """exp(x) / Σ exp(x) along `axis`."""
     return _softmax_op(floating(x), axis=axis)
 
 
-def log_softmax(x: Any, axis: int | tuple[int, ...] | None = -1) -> Any:
+@same_kind
+@in_float32
+def log_softmax(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
     """x − log Σ exp(x) along `axis`."""
     return _log_softmax_op(floating(x), axis=axis)
 
 
-def logsumexp(x: Any, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Any:
+@same_kind
+@in_float32
+def logsumexp(x: Array, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """log Σ exp(x) over `axis`, or over everything, like `np.sum`."""
     return _logsumexp_op(floating(x), axis=axis, keepdims=keepdims)

@@ -6,17 +6,58 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, op
+from ..core import Array, declare
 from ..core.dispatch import Function
+from ..core.shares import LONG, accurate_sum
+from ..primitives.bridges import lowered_by
 from .registry import cast, implements, operand
 
 
+def _contracted(*operands: Array, subscripts: str) -> Array:
+    """einsum as sums and matrix products, two operands at a time in the cheapest order."""
+    inputs, output = subscripts.split("->")
+    dtype = np.result_type(*operands)
+    terms = [
+        (term, x.astype(np.float32 if dtype == np.float16 else dtype, copy=False))
+        for term, x in zip(inputs.split(","), operands)
+    ]
+    shapes = [np.broadcast_to(0.0, x.shape) for x in operands]
+    for chosen in np.einsum_path(subscripts, *shapes, optimize=("greedy", 2**60))[0][1:]:
+        group = [terms.pop(i) for i in sorted(chosen, reverse=True)]
+        while len(group) > 1:
+            needed = output + "".join(term for term, _ in terms + group[2:])
+            group[:2] = [_product(*group[0], *group[1], needed)]
+        terms += group
+    return _arranged(*terms[0], output).astype(dtype, copy=False)
+
+
+def _arranged(term: str, x: Array, labels: str) -> Array:
+    """x with its axes in the order of `labels`, and summed over the others."""
+    x = x.transpose([*map(term.index, labels), *(i for i, label in enumerate(term) if label not in labels)])
+    return x if len(labels) == len(term) else accurate_sum(x, tuple(range(len(labels), len(term))))
+
+
+def _product(left: str, a: Array, right: str, b: Array, needed: str) -> tuple[str, Array]:
+    sizes = dict(zip(left + right, a.shape + b.shape))
+    stack = "".join([label for label in left if label in right and label in needed])
+    summed = "".join([label for label in left if label in right and label not in needed])
+    rows = "".join([label for label in left if label not in right and label in needed])
+    columns = "".join([label for label in right if label not in left and label in needed])
+    s, k, m, n = [math.prod([sizes[label] for label in labels]) for labels in (stack, summed, rows, columns)]
+    a = _arranged(left, a, stack + rows + summed).reshape(s, m, k)
+    b = _arranged(right, b, stack + summed + columns).reshape(s, k, n)
+    labels = stack + rows + columns
+    return labels, (a @ b if summed else a * b).reshape([sizes[label] for label in labels])
+
+
+@lowered_by(_contracted)
 def _einsum(*operands: Array, subscripts: str) -> Array:
     terms = subscripts.split("->")[0].split(",")
     sizes = {label: n for term, x in zip(terms, operands) for label, n in zip(term, x.shape)}
-    # Planning takes tens of microseconds, and then hands the work to BLAS.
-    worth_planning = len(operands) > 1 and math.prod(sizes.values()) > 30_000
-    return np.einsum(subscripts, *operands, optimize=worth_planning)
+    # NumPy's own loop starts sooner. But it adds one term after another, and without BLAS.
+    if math.prod(sizes.values()) <= 4 * LONG and operands[0].dtype != np.float16:
+        return np.einsum(subscripts, *operands)
+    return _contracted(*operands, subscripts=subscripts)
 
 
 def _operand_rule(g: Array, operands: tuple[Array, ...], i: int, subscripts: str) -> Array:
@@ -34,7 +75,7 @@ def _operand_rule(g: Array, operands: tuple[Array, ...], i: int, subscripts: str
     )
 
 
-_einsum_op: Function = op(
+_einsum_op: Function = declare(
     _einsum,
     joint_rule=lambda needs, g, out, *operands, subscripts: [
         _operand_rule(g, operands, i, subscripts) if need else None for i, need in enumerate(needs)

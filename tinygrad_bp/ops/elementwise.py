@@ -6,28 +6,52 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, op
-from ..core.dispatch import DIFFERENTIABLE, Function
+from ..core import Array, Tensor, declare
+from ..core.access import value_of
+from ..core.arrays import possibly, rarely
+from ..core.dispatch import DIFFERENTIABLE, METHODS, Function
+from ..primitives.bridges import masked
 from .registry import Unsupported, implements, operand
 
 LN2, LN10 = math.log(2), math.log(10)
 
 
 def _ufunc(ufunc: np.ufunc, *rules: Function, forward: Function | None = None) -> None:
-    DIFFERENTIABLE[ufunc] = op(forward or ufunc, *rules, name=ufunc.__name__, elementwise=True)
+    DIFFERENTIABLE[ufunc] = declare(forward or ufunc, *rules, name=ufunc.__name__, elementwise=True)
 
 
-def _gate(g: Array, mask: Array) -> Array:
-    """g where the mask holds, and exactly 0 elsewhere: np.where(mask, g, 0), several times as fast."""
-    return (g.view(f"i{g.itemsize}") * mask).view(g.dtype)
-
-
-gate: Function = op(_gate, lambda g, out, x, mask: gate(g, mask), None, name="gate", discards=True)
+# g where the mask holds, and exactly 0 elsewhere.
+gate: Function = declare(
+    lambda g, mask: masked(g, mask), lambda g, out, x, mask: gate(g, mask), None, name="gate", discards=True
+)
 
 
 def nonzero_or_one(x: Array) -> Array:
     """A safe divisor for a kink at 0, where the numerator is 0 too."""
     return x + (x == 0)
+
+
+def _at_kink_rule(
+    needs: list[bool], h: Array, out: Array, g: Array, slope: Array, x: Array, kink: Array
+) -> list[Array]:
+    # In abs(x) ** 2 at 0, the slope 0 would hide the curvature 2. There g is 0, so send NaN the way g came.
+    hidden = kink & (g == 0) & (h != 0) & needs[2]
+    return [h * np.where(hidden, np.nan, slope), h * g, gate(h, False), None]
+
+
+# g * slope, for a function of x whose slope at its kink is 0 only by convention.
+at_kink = declare(
+    lambda g, slope, x, kink: g * slope, joint_rule=_at_kink_rule, name="slope", elementwise=True
+)
+
+
+def _abs_rule(g: Array, out: Array, x: Array) -> Array:
+    return at_kink(g, np.sign(x), x, x == 0) if isinstance(g, Tensor) else g * np.sign(x)
+
+
+def _unless_overflowed(share: Array, g: Array, x: Array) -> Array:
+    """For log and its kin. If x overflowed their slope is 0, but the whole derivative may be anything."""
+    return share * np.where(np.isinf(x) & (g != 0), np.nan, x.dtype.type(1)) if rarely(np.isinf(x)) else share
 
 
 # Arithmetic. On scalars, Python's operators are ten times as fast as the ufuncs.
@@ -40,9 +64,9 @@ _ufunc(np.negative, lambda g, out, x: -g, forward=operator.neg)
 _ufunc(np.positive, lambda g, out, x: g)
 _ufunc(np.conjugate, lambda g, out, x: g)
 _ufunc(np.reciprocal, lambda g, out, x: -g * out * out)
-_ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
-_ufunc(np.fabs, lambda g, out, x: g * np.sign(x))
-_ufunc(np.copysign, lambda g, out, a, b: g * np.sign(a) * np.sign(out), lambda g, out, a, b: g * 0)
+_ufunc(np.absolute, _abs_rule)
+_ufunc(np.fabs, _abs_rule)
+_ufunc(np.copysign, lambda g, out, a, b: _abs_rule(g * np.sign(out), out, a), lambda g, out, a, b: g * 0)
 _ufunc(np.remainder, lambda g, out, a, b: g, lambda g, out, a, b: -g * np.floor_divide(a, b))
 _ufunc(np.fmod, lambda g, out, a, b: g, lambda g, out, a, b: -g * np.rint((a - out) / b))
 
@@ -51,8 +75,10 @@ _ufunc(np.fmod, lambda g, out, a, b: g, lambda g, out, a, b: -g * np.rint((a - o
 
 def _power_base(g: Array, out: Array, a: Array, b: Array) -> Array:
     if type(b) in (int, float):
-        return g * b if b in (0, 1) else g * b * (a if b == 2 else a ** (b - 1))
-    return g * b * a ** np.where((a == 0) & (b == 0), 0, b - 1.0)  # a⁰ is constant, also at 0
+        share = g * b if b in (0, 1) else g * b * (a if b == 2 else a ** (b - 1))
+        return _unless_overflowed(share, g, out) if 0 < b < 1 else share
+    share = g * b * a ** np.where((a == 0) & (b == 0), 0, b - 1.0)  # a⁰ is constant, also at 0
+    return _unless_overflowed(share, g, np.where(b < 1, value_of(out), 0))
 
 
 def _power_exponent(g: Array, out: Array, a: Array, b: Array) -> Array:
@@ -62,28 +88,23 @@ def _power_exponent(g: Array, out: Array, a: Array, b: Array) -> Array:
 _ufunc(np.power, _power_base, _power_exponent, forward=operator.pow)
 _ufunc(np.float_power, _power_base, _power_exponent)
 _ufunc(np.square, lambda g, out, x: g * 2 * x)
-_ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
-_ufunc(np.cbrt, lambda g, out, x: g / (3 * out * out))
+_ufunc(np.sqrt, lambda g, out, x: _unless_overflowed(g / (2 * out), g, x))
+_ufunc(np.cbrt, lambda g, out, x: _unless_overflowed(g / (3 * out * out), g, x))
 _ufunc(
     np.hypot,
-    lambda g, out, a, b: g * (a / nonzero_or_one(out)),
-    lambda g, out, a, b: g * (b / nonzero_or_one(out)),
+    lambda g, out, a, b: at_kink(g, a / nonzero_or_one(out), a, out == 0),
+    lambda g, out, a, b: at_kink(g, b / nonzero_or_one(out), b, out == 0),
 )
-
-# The square root in a norm or a standard deviation, whose kink at 0 has the gradient 0.
-root = op(np.sqrt, lambda g, out, x: gate(g, out != 0) / (2 * nonzero_or_one(out)))
 
 # Exponentials and logarithms
 
 
 def _times_exp(g: Array, e: Array) -> Array:
     """g * e, where an e that overflowed stands for a finite number, so a zero g stays zero."""
-    if np.isfinite(np.vdot(e, e)):
-        return g * e
-    return g * np.where((g == 0) & np.isinf(e), 0, e)
+    return g * np.where((g == 0) & np.isinf(e), 0, e) if possibly(np.isinf(e)) else g * e
 
 
-times_exp: Function = op(
+times_exp: Function = declare(
     _times_exp,
     lambda g, out, a, e: times_exp(g, e),
     lambda g, out, a, e: g * a,
@@ -95,10 +116,10 @@ times_exp: Function = op(
 _ufunc(np.exp, lambda g, out, x: times_exp(g, out))
 _ufunc(np.exp2, lambda g, out, x: times_exp(g * LN2, out))
 _ufunc(np.expm1, lambda g, out, x: times_exp(g, np.exp(x)))
-_ufunc(np.log, lambda g, out, x: g / x)
-_ufunc(np.log2, lambda g, out, x: g / (x * LN2))
-_ufunc(np.log10, lambda g, out, x: g / (x * LN10))
-_ufunc(np.log1p, lambda g, out, x: g / (1 + x))
+_ufunc(np.log, lambda g, out, x: _unless_overflowed(g / x, g, x))
+_ufunc(np.log2, lambda g, out, x: _unless_overflowed(g / x / LN2, g, x))
+_ufunc(np.log10, lambda g, out, x: _unless_overflowed(g / x / LN10, g, x))
+_ufunc(np.log1p, lambda g, out, x: _unless_overflowed(g / (1 + x), g, x))
 
 # Trigonometric and hyperbolic functions
 
@@ -116,8 +137,8 @@ _ufunc(
 _ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
 _ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
 _ufunc(np.tanh, lambda g, out, x: g * (1 - out * out))
-_ufunc(np.arcsinh, lambda g, out, x: g / np.cosh(out))
-_ufunc(np.arccosh, lambda g, out, x: g / np.sinh(out))
+_ufunc(np.arcsinh, lambda g, out, x: _unless_overflowed(g / np.hypot(x, 1), g, x))
+_ufunc(np.arccosh, lambda g, out, x: _unless_overflowed(g / np.sqrt(x - 1) / np.sqrt(x + 1), g, x))
 _ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))
 for _to_radians, _to_degrees in ((np.deg2rad, np.rad2deg), (np.radians, np.degrees)):
     _ufunc(_to_radians, lambda g, out, x: np.radians(g))
@@ -135,17 +156,23 @@ def _sinc_rule(g: Array, out: Array, x: Array) -> Array:
     return g * (gate(np.cos(y) - out, ~near) / (x + near) - math.pi / 3 * small * series)
 
 
-DIFFERENTIABLE[np.sinc] = op(np.sinc, _sinc_rule, elementwise=True)
+def _sinc(x: Array) -> Array:
+    y = math.pi * nonzero_or_one(x)
+    return np.where(x == 0, 1, np.sin(y) / y)
+
+
+_sinc_op = declare(_sinc, _sinc_rule, name="sinc", elementwise=True)
+DIFFERENTIABLE[np.sinc] = lambda x: _sinc_op(x)
 
 # Choosing
 
 
 def _chosen_part(g: Array, won: Array, tied: Array) -> Array:
     """All of g where an operand won, and half at a tie."""
-    return _gate(g, won) + _gate(g / 2, tied) if tied.any() else _gate(g, won)
+    return masked(g, won) + masked(g / 2, tied) if possibly(tied) else masked(g, won)
 
 
-_chosen_part_op: Function = op(
+_chosen_part_op: Function = declare(
     _chosen_part,
     lambda g, out, x, *masks: _chosen_part_op(g, *masks),
     None,
@@ -162,7 +189,7 @@ def _share(g: Array, out: Array, own: Array, other: Array) -> Array:
 for _choice in (np.maximum, np.minimum, np.fmax, np.fmin):
     _ufunc(_choice, _share, lambda g, out, a, b: _share(g, out, b, a))
 
-_where = op(
+_where = declare(
     np.where,
     None,
     lambda g, out, condition, x, y: gate(g, condition),
@@ -198,7 +225,10 @@ def clip(
 def nan_to_num(
     x: Array, copy: Unsupported = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Array:
-    return np.where(np.isfinite(x), x, np.nan_to_num(x.numpy(), nan=nan, posinf=posinf, neginf=neginf))
+    if x.dtype.kind != "f":
+        return x.copy()
+    fills = np.nan_to_num(np.array([np.nan, np.inf, -np.inf], x.dtype), nan=nan, posinf=posinf, neginf=neginf)
+    return np.where(np.isfinite(x), x, np.where(np.isnan(x), fills[0], np.where(x > 0, *fills[1:])))
 
 
 @implements(np.real)
@@ -206,15 +236,20 @@ def real(val: Array) -> Array:
     return val
 
 
-_astype = op(lambda x, dtype: x.astype(dtype), lambda g, out, x, dtype: g, name="astype", elementwise=True)
-_copy = op(lambda x, order: x.copy(order), lambda g, out, x, order: g, name="copy", elementwise=True)
+_astype = declare(
+    lambda x, dtype: x.astype(dtype), lambda g, out, x, dtype: g, name="astype", elementwise=True
+)
+_copy = declare(lambda x, order: x.copy(order), lambda g, out, x, order: g, name="copy", elementwise=True)
 
 
 @implements(np.astype)
-def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
+def astype(x: Array, dtype: Any, /, *, copy: bool = True) -> Array:
     return x if not copy and x.dtype == dtype else _astype(x, dtype=np.dtype(dtype))
 
 
 @implements(np.copy)
-def copy(a: Array, order: str = "C", subok: Unsupported = False) -> Array:
+def copy(a: Array, order: str = "K", subok: Unsupported = False) -> Array:
     return _copy(a, order=order)  # the order decides whether a later reshape is a view
+
+
+METHODS.update(copy=lambda a, order="C": copy(a, order), clip=lambda a, min=None, max=None: clip(a, min, max))

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, op
+from ..core import Array, declare
+from ..core.access import value_of
 from ..core.dispatch import DIFFERENTIABLE, Function
-from .indexing import embedded
+from ..primitives.bridges import items, lowered_by, opaque
+from .items import embedded
 from .registry import Unsupported, along, cast, floating, implements, operand
 
 
@@ -22,34 +24,55 @@ def _stack_rule(needs: list[bool], g: Array, out: Array, *parts: Array, axis: in
     return [g[along(axis, i, g.ndim)] if need else None for i, need in enumerate(needs)]
 
 
-_concatenate = op(
+_concatenate = declare(
     lambda *parts, axis: np.concatenate(parts, axis), joint_rule=_concatenate_rule, name="concatenate"
 )
-_stack = op(lambda *parts, axis: np.stack(parts, axis), joint_rule=_stack_rule, name="stack")
+_stack = declare(lambda *parts, axis: np.stack(parts, axis), joint_rule=_stack_rule, name="stack")
+
+
+def _joined(join: Function, parts: Sequence[Array], axis: int, dtype: Any, casting: Any) -> Array:
+    if dtype is not None or casting != "same_kind":
+        parts = [*map(operand, parts)]
+        dtype = np.concatenate(
+            [np.empty(0, part.dtype) for part in parts], dtype=dtype, casting=casting
+        ).dtype
+    return join(*(parts if dtype is None else [cast(part, dtype) for part in parts]), axis=axis)
 
 
 @implements(np.concatenate)
 def concatenate(
-    arrays: Sequence[Array], axis: int | None = 0, out: Unsupported = None, *, dtype: Any = None
+    arrays: Sequence[Array],
+    axis: int | None = 0,
+    out: Unsupported = None,
+    *,
+    dtype: Any = None,
+    casting: Any = "same_kind",
 ) -> Array:
     parts = [np.ravel(array) for array in arrays] if axis is None else arrays
-    return cast(_concatenate(*parts, axis=axis or 0), dtype)
+    return _joined(_concatenate, parts, axis or 0, dtype, casting)
 
 
 @implements(np.stack)
-def stack(arrays: Sequence[Array], axis: int = 0, out: Unsupported = None, *, dtype: Any = None) -> Array:
-    return cast(_stack(*arrays, axis=axis), dtype)
+def stack(
+    arrays: Sequence[Array],
+    axis: int = 0,
+    out: Unsupported = None,
+    *,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Array:
+    return _joined(_stack, arrays, axis, dtype, casting)
 
 
 @implements(np.hstack)
-def hstack(tup: Sequence[Array], *, dtype: Any = None) -> Array:
+def hstack(tup: Sequence[Array], *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = [np.atleast_1d(part) for part in tup]
-    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
-def vstack(tup: Sequence[Array], *, dtype: Any = None) -> Array:
-    return concatenate([np.atleast_2d(part) for part in tup], 0, dtype=dtype)
+def vstack(tup: Sequence[Array], *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    return concatenate([np.atleast_2d(part) for part in tup], 0, dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)
@@ -107,13 +130,25 @@ def repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     if axis is None or a.ndim == 0:
         a, axis = a.ravel(), 0
     if np.ndim(repeats):
-        return np.take(a, np.repeat(np.arange(a.shape[axis]), repeats), axis)
+        return np.take(a, opaque(np.repeat)(np.arange(a.shape[axis]), value_of(repeats)), axis)
     inner = [1] * a.ndim
     inner[axis] = int(repeats)
     return _repeated(a, [1] * a.ndim, inner)
 
 
-_roll: Function = op(np.roll, lambda g, out, x, shift, axis: np.roll(g, np.negative(shift, dtype=int), axis))
+def _rolled(x: Array, shift: Any, axis: Any) -> Array:
+    if axis is None:
+        return _rolled(x.ravel(), shift, 0).reshape(x.shape)
+    shifts, axes = np.ravel(shift), np.ravel(axis)
+    for k in range(max(len(shifts), len(axes))):
+        by, i = shifts[k % len(shifts)], axes[k % len(axes)]
+        x = items(x, along(i, (np.arange(x.shape[i]) - by) % max(x.shape[i], 1), x.ndim))
+    return x
+
+
+_roll: Function = declare(
+    lowered_by(_rolled)(np.roll), lambda g, out, x, shift, axis: _roll(g, shift=-cast(shift, int), axis=axis)
+)
 DIFFERENTIABLE[np.roll] = lambda a, shift, axis=None: _roll(a, shift=shift, axis=axis)
 
 

@@ -5,11 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, op
+from ..core import Array, declare
+from ..core.access import value_of
 from ..core.dispatch import DIFFERENTIABLE, Function
-from .elementwise import gate, nonzero_or_one, root
-from .reductions import restore_axes
-from .registry import axes_of, floating, implements, operand
+from ..core.shares import accurate_sum
+from ..primitives.bridges import opaque
+from .elementwise import at_kink, gate, nonzero_or_one
+from .products import summed_product
+from .reductions import length, restore_axes
+from .registry import axes_of, floating, implements, in_float32, operand
 
 SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
 EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
@@ -25,15 +29,16 @@ def _eye_like(a: Array) -> Array:
 
 def _solve_rule(needs: list[bool], g: Array, x: Array, a: Array, b: Array) -> list[Array]:
     share = np.linalg.solve(a.mT, g)
-    return [-share @ x.mT if needs[0] else None, share]
+    return [summed_product(-share, x.mT, a.shape) if needs[0] else None, share]
 
 
 def _inverse_rule(g: Array, out: Array, a: Array) -> Array:
     return -out.mT @ g @ out.mT
 
 
-_solve = op(np.linalg.solve, joint_rule=_solve_rule)
-DIFFERENTIABLE[np.linalg.inv] = op(np.linalg.inv, _inverse_rule)
+_solve = declare(np.linalg.solve, joint_rule=_solve_rule)
+_inv = declare(np.linalg.inv, _inverse_rule)
+DIFFERENTIABLE[np.linalg.inv] = lambda a: _inv(a)
 
 
 @implements(np.linalg.solve)
@@ -59,6 +64,7 @@ def matrix_power(a: Array, n: int) -> Array:
 # Determinants
 
 
+@opaque
 def _cofactors(a: Array) -> Array:
     """det(a) times the transposed inverse, a product that exists for a singular matrix too."""
     det = np.linalg.det(a)[..., None, None]
@@ -69,13 +75,14 @@ def _cofactors(a: Array) -> Array:
     return np.linalg.det(u @ vh)[..., None, None] * (u * others[..., None, :]) @ vh
 
 
+@opaque
 def _accurate_inverse(a: Array) -> Array:
     if a.size and np.isfinite(a).all() and np.any(np.linalg.cond(a) * np.finfo(a.dtype).eps > 1e-3):
         raise np.linalg.LinAlgError("above 16×16, det's second derivative needs a well-conditioned matrix")
     return np.linalg.inv(a)
 
 
-_accurate_inverse_op = op(_accurate_inverse, _inverse_rule, name="inv")
+_accurate_inverse_op = declare(_accurate_inverse, _inverse_rule, name="inv")
 
 
 def _cofactors_rule(g: Array, c: Array, a: Array) -> Array:
@@ -91,20 +98,25 @@ def _cofactors_rule(g: Array, c: Array, a: Array) -> Array:
     return (rows.mT @ inner @ columns).sum(axis=(-4, -3))
 
 
-_cofactors_op: Function = op(_cofactors, _cofactors_rule, name="cofactors")
-DIFFERENTIABLE[np.linalg.det] = op(np.linalg.det, lambda g, out, a: g[..., None, None] * _cofactors_op(a))
+_cofactors_op: Function = declare(_cofactors, _cofactors_rule, name="cofactors")
+_det = declare(np.linalg.det, lambda g, out, a: g[..., None, None] * _cofactors_op(a))
+DIFFERENTIABLE[np.linalg.det] = lambda a: _det(a)
 
-_slogdet = op(
-    lambda a: np.stack(tuple(np.linalg.slogdet(a))),
-    lambda g, out, a: g[1][..., None, None] * np.linalg.inv(a).mT,
+# LAPACK finds several results at once. Each gets an op of its own, which is handed what LAPACK found and
+# only ties it to the matrix. That way, equal eigenvalues do no harm unless the vectors are used.
+
+_log_abs_det = declare(
+    lambda a, found: found,
+    lambda g, out, a, found: g[..., None, None] * np.linalg.inv(a).mT,
+    None,
     name="slogdet",
 )
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Array) -> SlogdetResult:
-    sign, logarithm = _slogdet(a)
-    return SlogdetResult(np.sign(sign), logarithm)
+    sign, logarithm = np.linalg.slogdet(value_of(a))
+    return SlogdetResult(sign, _log_abs_det(a, logarithm))
 
 
 # Decompositions. NumPy reads one triangle of a symmetric matrix, so that triangle gets the whole gradient.
@@ -120,100 +132,86 @@ def _cholesky_rule(g: Array, factor: Array, a: Array) -> Array:
     return _onto_lower_triangle(inverse.mT @ middle @ inverse)
 
 
-_cholesky = op(np.linalg.cholesky, _cholesky_rule)
+_cholesky = declare(np.linalg.cholesky, _cholesky_rule)
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: Array, *, upper: bool = False) -> Array:
+def cholesky(a: Array, /, *, upper: bool = False) -> Array:
     return _cholesky(a.mT).mT if upper else _cholesky(a)
 
 
-def _over_gaps(numerator: Array, w: Array) -> Array:
+def _over_gaps(numerator: Array, w: Array, unused: Array) -> Array:
     """numerator[i, j] / (w[j] − w[i]) off the diagonal. A tie gives NaN: its vectors have no derivative."""
-    eye, gaps = _eye_like(w), w[..., None, :] - w[..., None]
-    rounding = 8 * np.finfo(w.dtype).eps * np.abs(w).max(axis=-1)[..., None, None] if w.size else 0
+    gaps = w[..., None, :] - w[..., None]
+    skipped = (_eye_like(w) == 1) | (unused[..., None, :] & unused[..., None])
+    # LAPACK works in float64, where it splits equal values by more the larger the matrix is.
+    precision = max(8 * np.finfo(w.dtype).eps, 8 * w.shape[-1] * np.finfo(float).eps)
+    rounding = precision * np.abs(value_of(w)).max(axis=-1, initial=0)[..., None, None]
     lost = (np.abs(gaps) < rounding) & (numerator != 0)  # the quotient would be noise
-    return gate(numerator, eye == 0) / (gate(gaps, ~lost) + eye)
+    return gate(numerator, ~skipped) / (gate(gaps, ~lost & ~skipped) + skipped)
 
 
-# An op has one output, so the decomposition is packed into a constant, from which one op picks the values
-# and another the vectors. That way equal values do no harm unless the vectors are used.
+def _vectors_op(name: str, rule: Function) -> Function:
+    """An op that gives its second input. Its rule is told which of the vectors were discarded."""
+    return declare(
+        lambda a, vectors, *others: vectors,
+        joint_rule=lambda needs, g, out, *args: [rule(np.zeros(g.shape[-1], bool), g, out, *args)],
+        careful_rule=lambda used, g, out, *args: [rule(~used.any(axis=-2), g, out, *args)],
+        name=name,
+    )
 
 
-def _eigh(a: Array) -> Array:
-    values, vectors = np.linalg.eigh(a)
-    return np.concatenate([values[..., None, :], vectors], axis=-2)
-
-
-def _eigenvalues_rule(g: Array, w: Array, a: Array, packed: Array) -> Array:
-    v = _eigenvectors(a, packed)
+def _eigenvalues_rule(g: Array, out: Array, a: Array, w: Array, v: Array) -> Array:
+    v = _eigenvectors(a, v, w)
     return _onto_lower_triangle(v * g[..., None, :] @ v.mT)
 
 
-def _eigenvectors_rule(g: Array, v: Array, a: Array, packed: Array) -> Array:
-    return _onto_lower_triangle(v @ _over_gaps(v.mT @ g, _eigenvalues(a, packed)) @ v.mT)
+def _eigenvectors_rule(unused: Array, g: Array, out: Array, a: Array, v: Array, w: Array) -> Array:
+    return _onto_lower_triangle(out @ _over_gaps(out.mT @ g, _eigenvalues(a, w, v), unused) @ out.mT)
 
 
-_eigh_op = op(_eigh, None, name="eigh")
-_eigenvalues: Function = op(lambda a, packed: packed[..., 0, :], _eigenvalues_rule, None, name="eigenvalues")
-_eigenvectors: Function = op(
-    lambda a, packed: packed[..., 1:, :], _eigenvectors_rule, None, name="eigenvectors"
-)
+_eigenvalues: Function = declare(lambda a, w, v: w, _eigenvalues_rule, None, None, name="eigenvalues")
+_eigenvectors = _vectors_op("eigenvectors", _eigenvectors_rule)
 
 
 @implements(np.linalg.eigh)
-def eigh(a: Array, UPLO: str = "L") -> EighResult:
-    if UPLO.upper() not in ("L", "U"):
-        raise ValueError(f"`UPLO` must be 'L' or 'U', not {UPLO!r}")
+def eigh(a: Array, UPLO: Any = "L") -> EighResult:
+    w, v = np.linalg.eigh(value_of(a), UPLO)
     a = a if UPLO.upper() == "L" else a.mT
-    packed = _eigh_op(a.detach())
-    return EighResult(_eigenvalues(a, packed), _eigenvectors(a, packed))
+    return EighResult(_eigenvalues(a, w, v), _eigenvectors(a, v, w))
 
 
 DIFFERENTIABLE[np.linalg.eigvalsh] = lambda a, UPLO="L": eigh(a, UPLO).eigenvalues
 
 
-def _svd(a: Array) -> Array:
-    u, s, vh = np.linalg.svd(a, full_matrices=False)
-    return np.concatenate([s[..., None, :], u, vh.mT], axis=-2)
+def _singular_values_rule(g: Array, out: Array, a: Array, s: Array, u: Array, v: Array) -> Array:
+    return _left_vectors(a, u, s, v) * g[..., None, :] @ _left_vectors(a.mT, v, s, u).mT
 
 
-def _u_and_v(vectors: Array, a: Array) -> tuple[Array, Array]:
-    return vectors[..., : a.shape[-2], :], vectors[..., a.shape[-2] :, :]
+def _left_vectors_rule(unused: Array, g: Array, out: Array, a: Array, u: Array, s: Array, v: Array) -> Array:
+    values, j = _singular_values(a, s, u, v), out.mT @ g
+    row, skipped = values[..., None, :], (_eye_like(s) == 1) | (unused[..., None, :] & unused[..., None])
+    share = out @ (_over_gaps((j - j.mT) * row, values, unused) / (row + row.mT + skipped))
+    if a.shape[-2] > a.shape[-1]:  # the vectors can also turn out of their span
+        share = share + (g - out @ j) / (row + unused[..., None, :])
+    return share @ _left_vectors(a.mT, v, s, u).mT
 
 
-def _singular_values_rule(g: Array, s: Array, a: Array, packed: Array) -> Array:
-    u, v = _u_and_v(_singular_vectors(a, packed), a)
-    return u * g[..., None, :] @ v.mT
-
-
-def _singular_vectors_rule(g: Array, out: Array, a: Array, packed: Array) -> Array:
-    (u, v), (gu, gv), values = _u_and_v(out, a), _u_and_v(g, a), _singular_values(a, packed)
-    j, k, s = u.mT @ gu, v.mT @ gv, values[..., None, :]
-    middle = _over_gaps((j - j.mT) * s + s.mT * (k - k.mT), values) / (s + s.mT + _eye_like(s))
-    if a.shape[-2] < a.shape[-1]:
-        return u @ (middle @ v.mT + ((gv - v @ k) / s).mT)
-    return (u @ middle + ((gu - u @ j) / s if a.shape[-2] > a.shape[-1] else 0)) @ v.mT
-
-
-_svd_op = op(_svd, None, name="svd")
-_singular_values: Function = op(
-    lambda a, packed: packed[..., 0, :], _singular_values_rule, None, name="singular_values"
+_singular_values: Function = declare(
+    lambda a, s, u, v: s, _singular_values_rule, None, None, None, name="singular_values"
 )
-_singular_vectors: Function = op(
-    lambda a, packed: packed[..., 1:, :], _singular_vectors_rule, None, name="singular_vectors"
-)
+_left_vectors = _vectors_op("singular_vectors", _left_vectors_rule)  # the right ones are those of a.mT
 
 
 @implements(np.linalg.svd)
 def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Any:
-    packed = _svd_op(a.detach())
+    u, s, vh = np.linalg.svd(value_of(a), full_matrices=False)
+    values = _singular_values(a, s, u, vh.mT)
     if not compute_uv:
-        return _singular_values(a, packed)
+        return values
     if full_matrices and a.shape[-1] != a.shape[-2]:
         raise TypeError("np.linalg.svd on a tensor that is not square needs `full_matrices=False`")
-    u, v = _u_and_v(_singular_vectors(a, packed), a)
-    return SVDResult(u.copy(), _singular_values(a, packed), v.mT.copy())
+    return SVDResult(_left_vectors(a, u, s, vh.mT), values, _left_vectors(a.mT, vh.mT, s, u).mT.copy())
 
 
 DIFFERENTIABLE[np.linalg.svdvals] = lambda x: svd(x, compute_uv=False)
@@ -221,19 +219,34 @@ DIFFERENTIABLE[np.linalg.svdvals] = lambda x: svd(x, compute_uv=False)
 # Norms
 
 
+def _p_norm_rule(g: Array, out: Array, x: Array, axis: Any, keepdims: bool, p: float) -> Array:
+    # The slope is the same for any multiple of x, so take one whose powers stay in range.
+    x = x / nonzero_or_one(np.abs(value_of(x)).max(axis, keepdims=True, initial=0))
+    size, sign = _p_norm(x, axis=axis, keepdims=True, p=p), np.where(x < 0, -1, x.dtype.type(1))
+    slope = gate(sign * (sign * x / nonzero_or_one(size)) ** (p - 1), (size != 0) & ((x != 0) | (p > 1)))
+    return at_kink(restore_axes(g, x, axis, keepdims), slope, x, size == 0)
+
+
+_p_norm: Function = declare(
+    lambda x, axis, keepdims, p: accurate_sum(np.abs(x) ** p, axis, keepdims=keepdims) ** (1 / p),
+    _p_norm_rule,
+    name="norm",
+)
+
+
 @implements(np.linalg.vector_norm)
+@in_float32
 def vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
     x, over = floating(x), {"axis": axis, "keepdims": keepdims}
     if ord in (None, 2):
-        return root(np.square(x).sum(**over))
+        return length(x, axis, keepdims)
     if ord in (np.inf, -np.inf):
         return np.abs(x).max(**over) if ord > 0 else np.abs(x).min(**over)
     if ord == 0:
         return (gate(x, False) + (x != 0)).sum(**over)
     if isinstance(ord, str):
         raise ValueError(f"{ord!r} is not a norm of vectors")
-    total = (np.abs(x) ** float(ord)).sum(**over)
-    return gate(nonzero_or_one(total) ** (1 / float(ord)), total != 0)
+    return _p_norm(x, **over, p=float(ord))
 
 
 @implements(np.linalg.matrix_norm)

@@ -3,14 +3,15 @@
 import math
 import operator
 from collections.abc import Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
-from ..core import Array, op
-from ..core.backward import sum_to
+from ..core import Array, declare
 from ..core.dispatch import DIFFERENTIABLE
+from ..core.shares import sum_to
+from ..primitives.bridges import lowered_by, windows_view
 from .registry import Unsupported, axes_of, implements, operand
 
 
@@ -19,12 +20,27 @@ def as_rows(x: Array) -> Array:
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
+def summed_product(a: Array, b: Array, shape: tuple[int, ...]) -> Array:
+    """a @ b, summed over the axes of its stack that `shape` lacks, without ever making that stack."""
+    if a.shape[:-2] == b.shape[:-2] == shape[:-2]:
+        return a @ b
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    kept = (1,) * (len(stack) + 2 - len(shape)) + shape[:-2]
+    summed = [i for i, n in enumerate(stack) if kept[i] != n]
+
+    def with_long_rows(x: Array) -> Array:
+        x = np.moveaxis(np.broadcast_to(x, stack + x.shape[-2:]), summed, range(-len(summed) - 1, -1))
+        return x.reshape(*kept, x.shape[-len(summed) - 2], math.prod(x.shape[-len(summed) - 1 :]))
+
+    return (with_long_rows(a) @ with_long_rows(b.mT).mT if summed else a @ b).reshape(shape)
+
+
 def _matmul_left(g: Array, out: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
         return g * b if a.ndim == 1 else np.outer(g, b) if a.ndim == 2 else g[..., None] * b
     if a.ndim == 1:
         return b @ g if b.ndim == 2 else sum_to((b @ g[..., None])[..., 0], a.shape)
-    return g @ b.T if b.ndim == 2 else g @ b.mT
+    return g @ b.T if b.ndim == 2 else summed_product(g, b.mT, a.shape)
 
 
 def _matmul_right(g: Array, out: Array, a: Array, b: Array) -> Array:
@@ -32,15 +48,18 @@ def _matmul_right(g: Array, out: Array, a: Array, b: Array) -> Array:
         return g * a if b.ndim == 1 else np.outer(a, g) if b.ndim == 2 else a[:, None] * g[..., None, :]
     if b.ndim == 1:
         return as_rows(a).T @ (g if g.ndim == 1 else g.ravel())
-    return as_rows(a).T @ as_rows(g) if b.ndim == 2 else a.mT @ g
+    return as_rows(a).T @ as_rows(g) if b.ndim == 2 else summed_product(a.mT, g, b.shape)
 
 
-DIFFERENTIABLE[np.matmul] = DIFFERENTIABLE[np.linalg.matmul] = op(
+DIFFERENTIABLE[np.matmul] = declare(
     operator.matmul,
     _matmul_left,
     _matmul_right,
     hint="in `a @ b`, a's last axis must match b's second-last (or only) one; transpose or swap them",
 )
+
+
+DIFFERENTIABLE[np.linalg.matmul] = lambda x1, x2, /: DIFFERENTIABLE[np.matmul](x1, x2)
 
 
 @implements(np.dot)
@@ -82,7 +101,7 @@ def vecdot(x1: Array, x2: Array, *, axis: int = -1) -> Array:
     return (np.moveaxis(x1, axis, -1)[..., None, :] @ np.moveaxis(x2, axis, -1)[..., None])[..., 0, 0]
 
 
-_outer = op(np.outer, lambda g, out, a, b: g @ b, lambda g, out, a, b: a @ g)
+_outer = declare(np.outer, lambda g, out, a, b: g @ b, lambda g, out, a, b: a @ g)
 
 
 @implements(np.outer)
@@ -119,9 +138,23 @@ def cross(a: Array, b: Array, *, axis: int = -1) -> Array:
 def multi_dot(arrays: Sequence[Array]) -> Array:
     if len(arrays) < 2 or any(np.ndim(matrix) != 2 for matrix in arrays[1:-1]):
         raise ValueError("np.linalg.multi_dot takes two or more matrices; only the ends may be vectors")
-    if np.ndim(arrays[-1]) == 1 and max(map(np.ndim, arrays)) == 2:  # every product is then with a vector
-        return reduce(lambda vector, matrix: dot(matrix, vector), reversed(arrays))
-    return reduce(dot, arrays)
+    sizes = [math.prod(np.shape(arrays[0])[:-1]), *(np.shape(array)[0] for array in arrays[1:])]
+    sizes.append(math.prod(np.shape(arrays[-1])[1:]))
+
+    @cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        """The fewest multiplications for `arrays[start:stop]`, and where its last product splits it."""
+        options = [
+            (cheapest(start, k)[0] + cheapest(k, stop)[0] + sizes[start] * sizes[k] * sizes[stop], k)
+            for k in range(start + 1, stop)
+        ]
+        return min(options, default=(0, start))
+
+    def product(start: int, stop: int) -> Array:
+        split = cheapest(start, stop)[1]
+        return arrays[start] if split == start else dot(product(start, split), product(split, stop))
+
+    return product(0, len(arrays))
 
 
 @implements(np.polyval)
@@ -133,6 +166,12 @@ def polyval(p: Array, x: Array) -> Array:
 # Convolution
 
 
+def _convolved(a: Array, v: Array, mode: str) -> Array:
+    a, v = (a, v) if len(a) >= len(v) else (v, a)
+    margins: Any = {"full": len(v) - 1, "same": (len(v) // 2, (len(v) - 1) // 2), "valid": 0}[mode]
+    return (windows_view(np.pad(a, margins), axis=0, size=len(v), step=1, dilation=1) * v[::-1]).sum(axis=1)
+
+
 def _convolve_rule(g: Array, own: Array, other: Array) -> Array:
     if len(g) == abs(len(own) - len(other)) + 1:  # "valid": padding g could make the work quadratic
         return np.convolve(g, other[::-1], "full" if len(own) >= len(other) else "valid")
@@ -141,8 +180,8 @@ def _convolve_rule(g: Array, own: Array, other: Array) -> Array:
     return np.convolve(full, other[::-1], "valid")
 
 
-_convolve = op(
-    np.convolve,
+_convolve = declare(
+    lowered_by(_convolved)(np.convolve),
     lambda g, out, a, v, mode: _convolve_rule(g, a, v),
     lambda g, out, a, v, mode: _convolve_rule(g, v, a),
 )

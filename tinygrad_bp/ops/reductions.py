@@ -5,10 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, op
+from ..core import Array, declare
+from ..core.access import value_of
+from ..core.arrays import rarely
 from ..core.dispatch import Function
-from .elementwise import gate, root
-from .registry import Unsupported, axes_of, cast, floating, implements, operand
+from ..core.shares import LONG, accurate_sum, working_dtype
+from ..primitives.bridges import lowered_by, refuse_any
+from .elementwise import at_kink, gate, nonzero_or_one
+from .registry import Unsupported, axes_of, cast, floating, implements, in_float32, operand, reusing
 from .scans import product_of_others
 
 
@@ -33,8 +37,27 @@ def into_last_axis(x: Array, axis: Any) -> Array:
     return x.transpose([*kept, *axes]).reshape([*(x.shape[i] for i in kept), count(x, axis)])
 
 
-def _reduction(name: str, rule: Function) -> Function:
-    reduce = op(lambda x, **options: getattr(x, name)(**options), rule, name=name)
+@lowered_by(lambda a, b, axes: (a * b).sum(axes, keepdims=True))
+def sum_of_product(a: Array, b: Array, axes: tuple[int, ...]) -> Array:
+    """(a * b).sum(axes, keepdims=True), if possible without the array a * b."""
+    first = axes[1:] or axes  # einsum adds one term after another, so it gets only a short sum
+    if type(a) is not np.ndarray or type(b) is not np.ndarray or count(a, first) > LONG:
+        return accurate_sum(a * b, axes, keepdims=True)
+    every = list(range(a.ndim))
+    total = np.einsum(a, every, b, every, [i for i in every if i not in first])
+    total = total.reshape([1 if i in first else n for i, n in enumerate(a.shape)])
+    return total if first == axes else accurate_sum(total, axes[0], keepdims=True)
+
+
+def centred(x: Array, axes: tuple[int, ...]) -> Array:
+    """x − mean(x). Taking the first entry away first makes that exactly 0 for a constant, however large."""
+    x = x - value_of(x)[tuple(slice(1) if i in axes else slice(None) for i in range(x.ndim))]
+    mean = accurate_sum(x, axes, keepdims=True) / count(x, axes)
+    return reusing(x, np.subtract, x, mean)
+
+
+def _reduction(name: str, forward: Function, rule: Function) -> Function:
+    reduce = declare(forward, rule, name=name)
 
     def call(x: Array, axis: Any, keepdims: bool) -> Array:
         options = {} if axis is None else {"axis": axis}  # defaults stay out of drawings and generated code
@@ -57,10 +80,32 @@ def _extreme_rule(g: Array, out: Array, x: Array, **options: Any) -> Array:
     return gate(restore_axes(g, x, **options) / ties, chosen)
 
 
-_sum, _mean = _reduction("sum", _sum_rule), _reduction("mean", _mean_rule)
-_max, _min = _reduction("max", _extreme_rule), _reduction("min", _extreme_rule)
+def _mean_forward(x: Array, **options: Any) -> Array:
+    if type(x) is np.ndarray and x.dtype != np.float64 and x.dtype.kind == "f" and x.size > LONG:
+        total = accurate_sum(x.astype(np.float32, copy=False), **options)
+        return (total / count(x, options.get("axis"))).astype(x.dtype, copy=False)
+    return x.mean(**options)
 
-_prod_last = op(lambda x: x.prod(axis=-1), lambda g, out, x: g[..., None] * product_of_others(x), name="prod")
+
+def _length_rule(g: Array, out: Array, x: Array, **options: Any) -> Array:
+    g, size, limits = restore_axes(g, x, **options), restore_axes(out, x, **options), np.finfo(x.dtype)
+    if rarely((size < math.sqrt(limits.tiny) / limits.eps) | np.isinf(size)):  # the squares left the range
+        axis = options.get("axis")
+        x = x / nonzero_or_one(np.abs(value_of(x)).max(axis, keepdims=True, initial=0))
+        size = length(x, axis, True)
+        return at_kink(g, gate(x, size != 0) / nonzero_or_one(size), x, size == 0)
+    return g * (x / size)
+
+
+_sum = _reduction("sum", lambda x, **options: accurate_sum(x, **options), _sum_rule)
+_mean = _reduction("mean", lambda x, **options: _mean_forward(x, **options), _mean_rule)
+_max = _reduction("max", lambda x, **options: x.max(**options), _extreme_rule)
+_min = _reduction("min", lambda x, **options: x.min(**options), _extreme_rule)
+length = _reduction("norm", lambda x, **options: np.sqrt(accurate_sum(x * x, **options)), _length_rule)
+
+_prod_last = declare(
+    lambda x: x.prod(axis=-1), lambda g, out, x: g[..., None] * product_of_others(x), name="prod"
+)
 
 
 @implements(np.sum)
@@ -78,6 +123,7 @@ def mean(
 
 
 @implements(np.prod)
+@in_float32
 def prod(
     a: Array, axis: Any = None, dtype: Any = None, out: Unsupported = None, keepdims: bool = False
 ) -> Array:
@@ -103,29 +149,31 @@ def ptp(a: Array, axis: Any = None, out: Unsupported = None, keepdims: bool = Fa
     return _max(a, axis, keepdims) - _min(a, axis, keepdims)
 
 
-@implements(np.var)
-def var(
-    a: Array,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Unsupported = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    correction: float | None = None,
-) -> Array:
-    if correction is not None and ddof:
-        raise ValueError("give `ddof` or `correction`, not both")
-    a = floating(cast(a, dtype))
-    freedom = max(count(a, axis) - float(correction or ddof), 0)
-    return _sum(np.square(a - _mean(a, axis, True)), axis, keepdims) / freedom
+def _spread(finish: Function) -> Function:
+    """np.var or np.std, given how to finish from the deviations and the degrees of freedom."""
+
+    @in_float32
+    def spread(
+        a: Array,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Unsupported = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Array:
+        if correction is not None and ddof:
+            raise ValueError("give `ddof` or `correction`, not both")
+        a = floating(cast(a, dtype))
+        freedom = max(count(a, axis) - float(correction or ddof), 0)
+        return finish(centred(a, axes_of(axis, a.ndim) if a.ndim else ()), axis, keepdims, freedom)
+
+    return spread
 
 
-@implements(np.std)
-def std(
-    a: Array, axis: Any = None, dtype: Any = None, out: Unsupported = None, *args: Any, **options: Any
-) -> Array:
-    return root(var(a, axis, dtype, out, *args, **options))
+implements(np.var)(_spread(lambda d, axis, keepdims, n: _sum(np.square(d), axis, keepdims) / n))
+implements(np.std)(_spread(lambda d, axis, keepdims, n: length(d, axis, keepdims) / math.sqrt(n)))
 
 
 @implements(np.average)
@@ -142,10 +190,12 @@ def average(
             raise ValueError(f"np.average: weights of shape {weights.shape} fit neither {a.shape} nor `axis`")
         shape = [n if i in axes else 1 for i, n in enumerate(a.shape)]
         weights = np.broadcast_to(weights.transpose(np.argsort(axes).tolist()).reshape(shape), a.shape)
-    weighted = floating(a) * weights
-    total = _sum(cast(weights, weighted.dtype), axis, keepdims)
-    result = _sum(weighted, axis, keepdims) / total
-    return (result, total) if returned else result
+    dtype = np.result_type(a, weights, *[] if a.dtype.kind == "f" else [np.float64])
+    weights = cast(weights, working_dtype(dtype))
+    total = _sum(weights, axis, keepdims)
+    refuse_any(total == 0, ZeroDivisionError, "np.average: the weights sum to zero")
+    result = cast(_sum(a * weights, axis, keepdims) / total, dtype)
+    return (result, cast(total, dtype)) if returned else result
 
 
 @implements(np.nansum)
@@ -156,6 +206,7 @@ def nansum(
 
 
 @implements(np.nanmean)
+@in_float32
 def nanmean(
     a: Array, axis: Any = None, dtype: Any = None, out: Unsupported = None, keepdims: bool = False
 ) -> Array:

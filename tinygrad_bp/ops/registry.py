@@ -1,14 +1,49 @@
 """Helpers for telling NumPy which of its functions an op or a composition stands in for."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from functools import wraps
+from typing import Annotated, Any, Protocol, TypeVar, overload
 
 import numpy as np
 
-from ..core import Array, Tensor
+from ..core import Array, StandIn, Tensor, Value
+from ..core.arrays import FromReleasedGraph, as_array
 from ..core.dispatch import DIFFERENTIABLE, Function, name_of
 
 F = TypeVar("F", bound=Function)
+
+_HALF = np.dtype(np.float16)
+
+
+class TensorForTensor(Protocol):
+    """The type of a function that gives a tensor if its first or second argument is one."""
+
+    @overload
+    def __call__(self, x: Tensor, /, *args: Any, **options: Any) -> Tensor: ...
+    @overload
+    def __call__(self, x: object, weight: Tensor, /, *args: Any, **options: Any) -> Tensor: ...
+    @overload
+    def __call__(self, *args: Any, **options: Any) -> Any: ...
+
+
+class SameKind(Protocol):
+    """The same for a function that has no other arrays among its arguments."""
+
+    @overload
+    def __call__(self, x: Tensor, /, *args: Any, **options: Any) -> Tensor: ...
+    @overload
+    def __call__(self, x: Value, /, *args: Any, **options: Any) -> Value: ...
+    @overload
+    def __call__(self, *args: Any, **options: Any) -> Any: ...
+
+
+def same_kind(function: Function) -> SameKind:
+    return function
+
+
+def tensor_for_tensor(function: Function) -> TensorForTensor:
+    return function
+
 
 # Marks a parameter that only holds its place in NumPy's signature.
 Unsupported = Annotated[Any, "unsupported"]
@@ -26,11 +61,12 @@ def implements(*functions: Function) -> Callable[[F], F]:
 
 
 def _refusing_unsupported(ours: Any, spelling: str) -> Function:
-    names = ours.__code__.co_varnames[: ours.__code__.co_argcount]
-    defaults = dict(zip(names[::-1], (ours.__defaults__ or ())[::-1]))
+    bare = getattr(ours, "__wrapped__", ours)
+    names = bare.__code__.co_varnames[: bare.__code__.co_argcount]
+    defaults = dict(zip(names[::-1], (bare.__defaults__ or ())[::-1]))
     unsupported = [(i, name) for i, name in enumerate(names) if ours.__annotations__.get(name) is Unsupported]
-    ours.__qualname__ = spelling  # so that Python's error for an unknown keyword names NumPy's function
 
+    @wraps(ours)
     def checked(*args: Any, **options: Any) -> Any:
         for i, name in unsupported:
             default = defaults[name]
@@ -44,7 +80,9 @@ def _refusing_unsupported(ours: Any, spelling: str) -> Function:
 
 def operand(x: Any) -> Array:
     """Give lists and numbers a shape and a dtype."""
-    return x if isinstance(x, Tensor) or hasattr(x, "flags") else np.asarray(x)
+    if type(x) is np.ndarray or isinstance(x, (Tensor, np.generic, StandIn, FromReleasedGraph)):
+        return x
+    return as_array(x, copy=False)
 
 
 def floating(x: Any) -> Array:
@@ -55,6 +93,29 @@ def floating(x: Any) -> Array:
 def cast(x: Any, dtype: Any) -> Array:
     """Apply NumPy's usual `dtype=None` option."""
     return operand(x) if dtype is None else operand(x).astype(dtype, copy=False)
+
+
+def in_float32(function: F) -> F:
+    """Given float16, in which sums stall at 2,048 and squares overflow at 256, round only the result."""
+
+    @wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        if not args or getattr(args[0], "dtype", None) is not _HALF or options.get("dtype"):
+            return function(*args, **options)
+        given = [x.dtype for x in (*args, *options.values()) if isinstance(x, Tensor | np.ndarray)]
+        dtype = np.result_type(*(dtype for dtype in given if dtype.kind == "f"), _HALF)
+        result = function(args[0].astype(np.float32), *args[1:], **options)
+        return result.astype(dtype, copy=False) if result.dtype == np.float32 else result
+
+    return call  # type: ignore[return-value]
+
+
+def reusing(own: Array, ufunc: np.ufunc, *operands: Array) -> Array:
+    """`ufunc(*operands)`, if possible into the memory of `own`, a fresh array of the result's shape."""
+    for x in (own, *operands):
+        if type(x) is not float and (type(x) is not np.ndarray or x.dtype is not own.dtype):
+            return ufunc(*operands)
+    return ufunc(*operands, out=own)
 
 
 def along(axis: int, index: Any, ndim: int) -> tuple[Any, ...]:

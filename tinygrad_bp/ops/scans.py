@@ -4,9 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, op
+from ..core import Array, declare
+from ..core.access import value_of
+from ..core.arrays import possibly
 from ..core.dispatch import Function
-from .registry import Unsupported, along, cast, implements, operand
+from ..primitives.bridges import items, lowered_by, with_items
+from ..primitives.routines import accumulated
+from .indexing import take_along_axis
+from .registry import Unsupported, along, cast, implements, in_float32, operand
 
 
 def _shifted(x: Array, fill: int) -> Array:
@@ -18,23 +23,23 @@ def _shifted(x: Array, fill: int) -> Array:
 def _is_safe_divisor(x: Array) -> bool:
     """Whether every entry is far from both underflow and overflow."""
     size, limit = np.abs(x), np.finfo(x.dtype).max ** 0.5
-    return bool(1 / limit < size.min(initial=1) and size.max(initial=1) < limit)
+    return not possibly(~((1 / limit < size.min(initial=1)) & (size.max(initial=1) < limit)))
 
 
 def _recurrence(a: Array, b: Array) -> Array:
     """y[i] = b[i] + a[i] * y[i − 1] along the last axis."""
     scale = a.cumprod(axis=-1)
     if _is_safe_divisor(scale):
-        y = b / scale
-        y.cumsum(axis=-1, out=y)
+        y = (b / scale).cumsum(axis=-1)
         y *= scale
-        if np.isfinite(y).all():
+        if not possibly(~np.isfinite(y)):
             return y
     # Zeros or extreme sizes rule out dividing, so double the reach in each of log₂ n rounds.
-    a, y, reach = a.copy(), b.copy(), 1
-    while reach < y.shape[-1] and a[..., reach:].any():
-        y[..., reach:] += a[..., reach:] * y[..., :-reach]
-        a[..., reach:] = a[..., reach:] * a[..., :-reach]
+    y, reach = b, 1
+    while reach < y.shape[-1] and possibly(a[..., reach:]):
+        later = ..., slice(reach, None)
+        y = with_items(y, later, a[later] * y[..., :-reach], add=True)
+        a = with_items(a, later, a[later] * a[..., :-reach])
         reach *= 2
     return y
 
@@ -44,13 +49,13 @@ def _recurrence_backwards(a: Array, g: Array) -> Array:
     return _recurrence_op(_shifted(a[..., ::-1], 1), g[..., ::-1])[..., ::-1]
 
 
-_recurrence_op: Function = op(
+_recurrence_op: Function = declare(
     _recurrence,
     lambda g, y, a, b: _recurrence_backwards(a, g) * _shifted(y, 0),
     lambda g, y, a, b: _recurrence_backwards(a, g),
     name="recurrence",
 )
-_cumprod_last = op(
+_cumprod_last = declare(
     lambda x: x.cumprod(axis=-1),
     lambda g, out, x: _recurrence_backwards(x, g) * _shifted(out, 1),
     name="cumprod",
@@ -78,14 +83,25 @@ def _from_earlier_entries(g: Array, x: Array) -> Array:
     return before * _product_before(x[..., ::-1])[..., ::-1]
 
 
-product_of_others = op(
+product_of_others = declare(
     _product_of_others,
     lambda g, out, x: (
         _from_earlier_entries(g, x) + _from_earlier_entries(g[..., ::-1], x[..., ::-1])[..., ::-1]
     ),
     name="product_of_others",
 )
-_cumsum = op(np.cumsum, lambda g, out, x, axis: np.flip(np.cumsum(np.flip(g, axis), axis), axis))
+
+
+@lowered_by(np.cumsum)
+def _running_sum(x: Array, axis: int) -> Array:
+    return accumulated(x, np.add, axis) if x.dtype.kind == "f" else np.cumsum(x, axis)
+
+
+_cumsum: Function = declare(
+    lambda x, axis: _running_sum(x, axis),
+    lambda g, out, x, axis: np.flip(_cumsum(np.flip(g, axis), axis=axis), axis),
+    name="cumsum",
+)
 
 
 def _on_last_axis(function: Function, a: Array, axis: int | None) -> Array:
@@ -101,6 +117,7 @@ def cumsum(a: Array, axis: int | None = None, dtype: Any = None, out: Unsupporte
 
 
 @implements(np.cumprod)
+@in_float32
 def cumprod(a: Array, axis: int | None = None, dtype: Any = None, out: Unsupported = None) -> Array:
     return cast(_on_last_axis(_cumprod_last, cast(a, dtype), axis), dtype)
 
@@ -120,40 +137,51 @@ def diff(a: Array, n: int = 1, axis: int = -1, prepend: Any = None, append: Any 
     return a
 
 
-def _mean_over_ties(g: Array, ordered: Array) -> Array:
+def _mean_over_ties(g: Array, x: Array, ordered: Array) -> Array:
     """Average g over each run of equal values on the last axis."""
-    starts_run = np.ones(g.shape, bool)
-    starts_run[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
-    if starts_run.all():
+    tied = ordered[..., 1:] == ordered[..., :-1]
+    if not possibly(tied):
         return g
-    run = np.cumsum(starts_run) - 1
-    return (np.bincount(run, g.ravel()) / np.bincount(run))[run].reshape(g.shape).astype(g.dtype)
+    run = np.cumsum(np.concatenate([np.ones_like(g[..., :1], bool), ~tied], axis=-1)) - 1
+    sums = with_items(np.zeros(g.size), run, g.ravel(), add=True)
+    counts = with_items(np.zeros(g.size), run, np.ones(g.size), add=True)
+    return (items(sums / np.maximum(counts, 1), run)).reshape(g.shape).astype(g.dtype)
 
 
-_share_ties: Function = op(
-    _mean_over_ties, lambda g, out, x, ordered: _share_ties(g, ordered=ordered), name="share_ties"
-)
+def _ties_rule(needs: list[bool], h: Array, out: Array, g: Array, x: Array, ordered: Array) -> list[Array]:
+    share = _share_ties(h, x, ordered=ordered)
+    if needs[1]:  # a tie between equal gradients is no kink, and averaging would hide its curvature
+        smooth = (ordered[..., 1:] == ordered[..., :-1]) & (g[..., 1:] == g[..., :-1])
+        edge = np.zeros(g.shape, bool)[..., :1]
+        hidden = np.concatenate([edge, smooth], axis=-1) | np.concatenate([smooth, edge], axis=-1)
+        share = share + h * np.where(hidden & (h != 0), np.nan, h.dtype.type(0))
+    return [share, np.zeros(x.shape, x.dtype)]
 
 
 def _unsort(g: Array, order: Array) -> Array:
-    result = np.empty_like(g)
-    np.put_along_axis(result, order, g, axis=-1)
-    return result
-
-
-_unsort_op = op(_unsort, lambda g, out, x, order: np.take_along_axis(g, order, axis=-1), name="unsort")
+    index = (*np.indices(g.shape, sparse=True)[:-1], order)
+    return with_items(np.zeros(g.shape, g.dtype), index, g, overwrite=True)
 
 
 def _sort_rule(g: Array, out: Array, x: Array) -> Array:
-    values = out.numpy() if hasattr(out, "numpy") else out  # which entries tie has no derivative
-    return _unsort_op(_share_ties(g, ordered=values), order=np.argsort(x))
+    return _unsort_op(_share_ties(g, x, ordered=value_of(out)), order=np.argsort(x))
 
 
-_sort_last = op(np.sort, _sort_rule)
+_share_ties: Function = declare(_mean_over_ties, joint_rule=_ties_rule, name="share_ties")
+_unsort_op = declare(_unsort, lambda g, out, x, order: take_along_axis(g, order), name="unsort")
+_sort_last = declare(np.sort, _sort_rule)
 
 
 @implements(np.sort)
 def sort(
-    a: Array, axis: int | None = -1, kind: Any = None, order: Unsupported = None, *, stable: Any = None
+    a: Array,
+    axis: int | None = -1,
+    kind: Any = None,
+    order: Unsupported = None,
+    *,
+    stable: Any = None,  # every kind of sort gives the same values
+    descending: bool | None = None,
 ) -> Array:
-    return _on_last_axis(_sort_last, a, axis)  # every kind of sort gives the same values
+    if descending:  # with NaN still last
+        return -sort(-a, axis) if a.dtype.kind == "f" else np.flip(sort(a, axis), axis)
+    return _on_last_axis(_sort_last, a, axis)

@@ -4,26 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, op
+from ..core import Array, declare
 from ..core.dispatch import DIFFERENTIABLE, METHODS, Function
+from ..primitives.indexing import inverse, layout_of
 from .registry import Unsupported, along, axes_of, implements, operand
 
-_reshape = op(
+_reshape = declare(
     lambda x, shape: x.reshape(shape),
     lambda g, out, x, shape: g.reshape(x.shape),
     name="reshape",
     hint="the new shape must hold as many entries as the old one",
 )
-_transpose = op(
+_transpose = declare(
     lambda x, axes: x.T if axes is None else x.transpose(axes),
-    lambda g, out, x, axes: g.T if axes is None else g.transpose(_inverse(axes)),
+    lambda g, out, x, axes: g.T if axes is None else g.transpose(inverse(axes)),
     name="transpose",
 )
-_broadcast_to = op(np.broadcast_to, lambda g, out, x, shape: g)
-
-
-def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(sorted(range(len(axes)), key=lambda i: axes[i] % len(axes)))
+_broadcast_to = declare(np.broadcast_to, lambda g, out, x, shape: g)
 
 
 @implements(np.reshape)
@@ -79,7 +76,7 @@ METHODS.update(
 
 def _as_reshape(function: Function) -> Function:
     def reshaped(a: Array, *args: Any, **options: Any) -> Array:
-        shape = function(np.empty(a.shape, dtype=[]), *args, **options).shape
+        shape = function(layout_of(a.shape), *args, **options).shape
         return a if shape == a.shape else a.reshape(shape)
 
     return reshaped

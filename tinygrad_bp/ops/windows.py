@@ -4,38 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, op
+from ..core import Array, declare
 from ..core.dispatch import Function
+from ..primitives.bridges import add_windows, windows_view
 from .registry import implements
 
-
-def windows_view(x: Array, axis: int, size: int, step: int, dilation: int) -> Array:
-    """A view in which `axis` becomes two: the window, then the place within it."""
-    windows = (x.shape[axis] - (size - 1) * dilation - 1) // step + 1
-    if windows < 1:
-        raise ValueError(f"a window that spans {(size - 1) * dilation + 1} does not fit into {x.shape[axis]}")
-    shape = (*x.shape[:axis], windows, size, *x.shape[axis + 1 :])
-    strides = (*x.strides[:axis], x.strides[axis] * step, x.strides[axis] * dilation, *x.strides[axis + 1 :])
-    return np.lib.stride_tricks.as_strided(x, shape, strides, writeable=False)
-
-
-def add_windows(g: Array, length: int, axis: int, size: int, step: int, dilation: int) -> Array:
-    """Add each window's entries back to where they came from."""
-    total = np.full((*g.shape[:axis], length, *g.shape[axis + 2 :]), 0, g.dtype)
-    before, windows = (slice(None),) * axis, g.shape[axis]
-    if size <= windows:
-        for k in range(size):
-            place = slice(k * dilation, k * dilation + (windows - 1) * step + 1, step)
-            total[(*before, place)] += g[(*before, slice(None), k)]
-    else:
-        for i in range(windows):
-            place = slice(i * step, i * step + (size - 1) * dilation + 1, dilation)
-            total[(*before, place)] += g[(*before, i)]
-    return total
-
-
-_fold_op = op(add_windows, lambda g, out, x, length, **window: _unfold_op(g, **window), name="fold")
-_unfold_op: Function = op(
+_fold_op = declare(add_windows, lambda g, out, x, length, **window: _unfold_op(g, **window), name="fold")
+_unfold_op: Function = declare(
     windows_view,
     lambda g, out, x, **window: _fold_op(g, length=x.shape[window["axis"]], **window),
     name="unfold",

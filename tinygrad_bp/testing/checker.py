@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Array
-from ..core.graph import Forgotten
+from ..core.memory import Forgotten
 from . import messages
 from .comparison import Comparison, compare, random_upstream
 from .problem import Call, Function, Problem, of_node
@@ -114,7 +114,7 @@ def _diagnosis(problem: Problem, found: Comparison, order: int, seed: int, label
     graph = problem.graph()
     for node in graph:
         can_rerun = any(node.parents) and not any(isinstance(arg, Forgotten) for arg in node.args)
-        if node.op is None or node.op.nests or not can_rerun:
+        if node.op is None or node.op.is_graph or not can_rerun:
             continue
         alone, positions = of_node(node)
         if fault := _first_failure(alone, order, seed):
@@ -137,7 +137,7 @@ def _diagnosis(problem: Problem, found: Comparison, order: int, seed: int, label
     lines = [f"Wrong gradient{' for ' * bool(names)}{', '.join(names)}, order {order}", case]
     lines += _plainest_findings(found, problem, seed)
     if not (problem.gradient or found.error):
-        closed = [node.op.name for node in graph if node.op and node.op.nests]
+        closed = [node.op.name for node in graph if node.op and node.op.is_graph]
         lines.append(
             f"hint: the ops inside `{closed[0]}` are hidden; check without it to learn which is wrong"
             if closed

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core import Array
-from ..core.graph import Forgotten
+from ..core.memory import Forgotten
 from .differences import EPSILON, Estimate, Slopes, Verdict, random_weights
 from .problem import Problem
 

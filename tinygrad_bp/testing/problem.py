@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, Tensor, no_grad, op
+from ..core import Array, Tensor, declare, no_grad
+from ..core.access import become, node_of, restoring
 from ..core.graph import Node, leading_to, next_serial, topological_order
-from ..nn import Module
-from ..random import get_rng_state, set_rng_state
+from ..nn.module import Module, stored_tensors
+from ..random import get_rng_state, repeating, set_rng_state
 from ..transforms import vjp
 from ..transforms.wrapping import unwrapped
-from ..trees import leaves, paired, tree_map, with_leaves
+from ..trees import leaves, leaves_with_paths, paired, tree_map, with_leaves
 
 Function = Callable[..., Any]
 
@@ -54,10 +55,10 @@ class Problem:
         nodes: set[Node] = set()
 
         def record(*variables: Tensor) -> Array:
-            since, targets = next_serial(), {variable._node for variable in variables}
+            since, targets = next_serial(), {node_of(variable) for variable in variables}
             for out in self.function(*variables):
                 if isinstance(out, Tensor):
-                    nodes.update(leading_to(targets, topological_order(out._node, since)))
+                    nodes.update(leading_to(targets, topological_order(node_of(out), since)))
             return 0.0
 
         if not self.gradient:
@@ -80,7 +81,7 @@ def of_node(node: Node) -> tuple[Problem, list[int]]:
     """One recorded op on its own, and the positions of the arguments that it was differentiated for."""
     old = node.op
     assert old is not None
-    apply = op(old.forward, *old.rules, name=old.name, joint_rule=old.joint_rule, discards=old.discards)
+    apply = declare(old.forward, *old.rules, name=old.name, joint_rule=old.joint_rule, discards=old.discards)
     positions = [i for i, parent in enumerate(node.parents) if parent is not None and parent.requires_grad]
 
     def function(*variables: Tensor) -> list[Array]:
@@ -111,7 +112,9 @@ class Call:
         modules = [(f"{path}.", leaf) for path, leaf in given if isinstance(leaf, Module)]
         if isinstance(owner := getattr(f, "__self__", f), Module):
             modules.append(("", owner))
-        self.stored = {t: path + name for path, module in modules for name, t in module._stored().items()}
+        self.stored = {
+            t: path + name for path, module in modules for name, t in stored_tensors(module).items()
+        }
         self.parameters = [tensor for tensor in self.stored if tensor.requires_grad]
 
         point = [_float64(x) for x in [*(self.leaves[i] for i in self.slots), *self.parameters]]
@@ -140,13 +143,8 @@ class Call:
     @contextmanager
     def _restoring(self) -> Iterator[None]:
         """Afterwards, the modules and the generator are as they were."""
-        saved, rng_state = {tensor: vars(tensor).copy() for tensor in self.stored}, get_rng_state()
-        try:
+        with restoring(self.stored), repeating(self.rng_state):
             yield
-        finally:
-            set_rng_state(rng_state)
-            for tensor, attributes in saved.items():
-                tensor.__dict__ = attributes
 
     def _install(self, variables: Sequence[Array]) -> None:
         """Put `variables` in the parameters' places, and make dropout repeat its draws."""
@@ -154,8 +152,7 @@ class Call:
         given = dict(zip(self.parameters, variables[len(self.slots) :]))
         for tensor in self.stored:
             new = given[tensor] if tensor in given else self._constant(tensor)
-            new = new if isinstance(new, Tensor) else Tensor(new)
-            tensor._value, tensor._node = new._value, new._node
+            become(tensor, new if isinstance(new, Tensor) else Tensor(new))
 
     def _outputs(self, *variables: Array) -> list[Array]:
         args = self.arguments(variables)
@@ -214,10 +211,7 @@ def _with_arrays(tree: Any) -> Any:
 
 
 def _paths(name: str, tree: Any) -> list[str]:
-    if isinstance(tree, dict | list | tuple):
-        items = tree.items() if isinstance(tree, dict) else enumerate(tree)
-        return [path for key, item in items for path in _paths(f"{name}[{key!r}]", item)]
-    return [] if tree is None else [name]
+    return [name + "".join(f"[{key!r}]" for key in path) for path, _ in leaves_with_paths(tree)]
 
 
 def _parameter_names(f: Function, count: int) -> list[str]:

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..core import Tensor
 from ..nn import MLP
-from ..random import get_rng_state, set_rng_state
+from ..random import get_rng_state, repeating
 
 try:
     from hypothesis import strategies as st
@@ -85,8 +85,9 @@ def networks(
 
     sizes = draw(st.lists(st.integers(1, max_width), min_size=2, max_size=max_layers + 1))
     activation, batch = draw(st.sampled_from(activations)), draw(st.integers(1, max_batch))
-    rng_state = get_rng_state()
-    model = MLP(sizes, activation, activation, dtype=np.float64)
-    set_rng_state(rng_state)  # its initial weights are replaced, and must not use up the caller's draws
+    with repeating(
+        get_rng_state()
+    ):  # its initial weights are replaced, and must not use up the caller's draws
+        model = MLP(sizes, activation, activation, dtype=np.float64)
     model.load_state_dict({name: array(p.shape, -2, 2) for name, p in model.named_parameters()})
     return Network(model, array((batch, sizes[0]), -2, 2), array((batch, sizes[-1]), 0, 1), activation)

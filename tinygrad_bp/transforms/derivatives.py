@@ -4,20 +4,25 @@ They take nested lists, tuples and dicts, leave `.grad` alone, and nest to any o
 ndarrays, unless the result depends on a tensor that requires a gradient.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from functools import partial, wraps
+from functools import wraps
 from typing import Any
 
 import numpy as np
 
-from ..core import Array, Tensor
+from ..core import Array, Node, Tensor
+from ..core.access import node_of, value_of
 from ..core.arrays import as_array
 from ..core.discards import any_nan
-from ..core.graph import Node, Op, topological_order
-from ..core.modes import current_modes, using
-from ..core.tensor import wrap
+from ..core.graph import topological_order
+from ..core.modes import current_modes
 from ..trees import leaves, paired, tree_map, with_leaves
-from .scope import Scope
+from .batching import Batched
+from .mapping import Mapper
+from .scope import Scope, weighted_sum
+
+_NUMBERS_AT_ONCE = 2**22  # in the graph of one batched pass, which bounds a Jacobian's memory
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -38,7 +43,7 @@ class _Call(Scope):
             args[i] = tree_map(self.variable, args[i])
         chosen = args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in positions)
         # Taken before the call, because `f` may change its arguments in place.
-        self.inputs = tree_map(lambda tensor: tensor._node, chosen)
+        self.inputs = tree_map(node_of, chosen)
         self.nodes: list[Node] = leaves(self.inputs)
         output = self.run(f, *args, **options)
         if has_aux and not (isinstance(output, tuple | list) and len(output) == 2):
@@ -52,17 +57,54 @@ class _Call(Scope):
             self._refuse_bypassed_arguments()
 
     def _refuse_bypassed_arguments(self) -> None:
-        roots = [out._node for out in leaves(self.output) if isinstance(out, Tensor)]
-        used = {node for root in roots for node in topological_order(root, self.since)}
-        if used.isdisjoint(self.nodes) and not used.isdisjoint(self.originals):
+        roots = [node_of(out) for out in leaves(self.output) if isinstance(out, Tensor)]
+        steps = {node for root in roots for node in topological_order(root, self.since)} - {*self.nodes}
+        used = {*roots, *(parent for node in steps if node.serial > self.since for parent in node.parents)}
+        if not used.isdisjoint(self.originals):
             raise ValueError(
-                "the function ignores its argument and reads the same tensor by another way, so the "
-                "derivative would be 0. Use the argument; for a module's parameters, call backward()"
+                "the function reads a tensor by another way than as the argument that it is, and the "
+                "derivative would lack that part. Use only the argument, or pass t.detach() for a partial "
+                "derivative; for a module's parameters, call backward()"
             )
 
     def pull(self, outputs: Any, weights: Any, what: str, variables: list[Node]) -> list[Array]:
         """Send `weights`, which are nested like `outputs`, back to the variables."""
-        return self.gradient(self.run(_seeded, outputs, weights, what, _is_recorded(weights)), variables)
+        pairs = []
+        for out, weight in paired(outputs, weights):
+            if np.shape(weight) != out.shape:
+                raise ValueError(f"a {what} has the shape {np.shape(weight)}, but needs {out.shape}")
+            pairs.append((out, _numeric(weight if _is_recorded(weight) else value_of(weight))))
+        return self.gradient(self.run(weighted_sum, pairs), variables)
+
+    def rows(self, out: Array, variables: list[Node]) -> list[Array]:
+        """The gradient of each entry of `out`, stacked, from one backward pass for each batch of entries."""
+        order = topological_order(node_of(out), self.since) if isinstance(out, Tensor) else {}
+        values = [node.value for node in order if order[node]]
+        at_once = max(_NUMBERS_AT_ONCE // (1 + sum(math.prod(value.shape) for value in values)), 1)
+        if any(type(value) is Batched and not value.batch.is_open for value in values) and self.is_nested(
+            order
+        ):
+            at_once = 1  # `vmap` cannot record on top of another that has ended
+
+        def batch(start: int) -> list[Array]:
+            count = min(at_once, out.size - start)
+            chosen = np.eye(count, out.size, start, bool).reshape(count, *out.shape)
+            if count == 1:
+                used = chosen[0] if out.size > 1 else None
+                return [g[None] for g in self.gradient(out, variables, chosen[0].astype(out.dtype), used)]
+            mapper = Mapper(count)
+            seed, used = mapper.batch.of(chosen.astype(out.dtype)), mapper.batch.of(chosen)
+            try:
+                return mapper.run(lambda: [*map(mapper.leave, self.gradient(out, variables, seed, used))])
+            finally:
+                mapper.batch.is_open = False
+
+        batches = [batch(start) for start in range(0, out.size, at_once)]
+        if len(batches) == 1:
+            return batches[0]
+        return (
+            [*map(np.concatenate, zip(*batches))] if batches else [np.zeros(0, out.dtype) for _ in variables]
+        )
 
 
 def _is_recorded(tree: Any) -> bool:
@@ -71,30 +113,6 @@ def _is_recorded(tree: Any) -> bool:
 
 def _numeric(leaf: Any) -> Array:
     return leaf if hasattr(leaf, "shape") else as_array(leaf, copy=False)
-
-
-@np.errstate(all="ignore")  # only its gradient is ever used
-def _seeded(tree: Any, weights: Any, what: str, recorded: bool) -> Any:
-    """A scalar whose gradient for each leaf of `tree` is its weight.
-
-    The weights are not in the graph: were one computed from `tree`, a gradient would flow through it too.
-    """
-    total: Any = 0.0
-    for out, weight in paired(tree, weights):
-        if np.shape(weight) != out.shape:
-            raise ValueError(f"a {what} has the shape {np.shape(weight)}, but needs {out.shape}")
-        if isinstance(out, Tensor) and out.requires_grad:
-            if isinstance(weight, Tensor) and not recorded:
-                weight = weight._read()
-            seed = Op("seed", np.positive, [partial(_times, _numeric(weight))], elementwise=True)
-            value = out._read()
-            with using(watcher=None):
-                total = total + wrap(value, Node(True, seed, [out._node], [value], {}, value)).sum()
-    return total
-
-
-def _times(weight: Array, g: Array, out: Array, x: Array) -> Array:
-    return g * weight
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -143,37 +161,31 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     return (output, pullback, call.finish(call.aux)) if has_aux else (output, pullback)
 
 
-def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """`f(*primals)`, and its derivative in the direction `tangents`. Both arguments are tuples."""
+def jvp(
+    f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`f(*primals)`, its derivative in the direction `tangents`, and any `aux`. Both arguments are tuples."""
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp takes tuples, as in jvp(f, (x,), (dx,))")
-    call = _Call(f, primals, {}, range(len(primals)), has_aux=False)
+    call = _Call(f, primals, {}, range(len(primals)), has_aux)
     # The backward pass u ↦ uᵀJ is linear in u, so the gradient of uᵀJ·v with respect to u is Jv.
     u = tree_map(lambda out: call.variable(np.ones(out.shape, out.dtype)), call.output)
     pulled = with_leaves(call.inputs, call.run(call.pull, call.output, u, "cotangent", call.nodes))
-    pushed = call.pull(pulled, tangents, "tangent", [tensor._node for tensor in leaves(u)])
-    return call.finish(call.output), call.finish(with_leaves(call.output, pushed))
-
-
-def _by_rows(call: _Call, out: Array) -> list[Array]:
-    rows = [call.gradient(entry, call.nodes) for entry in out.ravel()]
-    return [*map(np.stack, zip(*rows))] if rows else [np.zeros(0, out.dtype) for _ in call.nodes]
+    pushed = call.pull(pulled, tangents, "tangent", [*map(node_of, leaves(u))])
+    return tuple(call.finish((call.output, with_leaves(call.output, pushed), *[call.aux] * has_aux)))
 
 
 def _by_columns(call: _Call, out: Array) -> list[Array] | None:
-    """One pass for each input entry, as in `jvp`, if that is far fewer and gives numbers."""
+    """By the entries of the input, as in `jvp`, if those are far fewer and that gives numbers."""
     sizes = [node.args[0].size for node in call.nodes]
-    if not all(sizes) or out.size < 4 * sum(sizes) + 16 or current_modes().tracer:
+    if not all(sizes) or out.size < 4 * sum(sizes) + 16:
         return None
     u = call.variable(np.ones(out.shape, out.dtype))
     try:
         pulled = call.pull(out, u, "cotangent", call.nodes)
     except (TypeError, AttributeError):  # a user's rule that works only on arrays
         return None
-    blocks = [
-        np.stack([call.gradient(entry, [u._node])[0] for entry in part.ravel()], -1).astype(part.dtype)
-        for part in pulled
-    ]
+    blocks = [np.moveaxis(call.rows(part, [node_of(u)])[0], 0, -1).astype(part.dtype) for part in pulled]
     return None if any_nan(blocks) else blocks
 
 
@@ -185,7 +197,7 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
         call = _Call(f, args, options, argnums, has_aux)
 
         def blocks(out: Array) -> Any:
-            flat = _by_columns(call, out) or _by_rows(call, out)
+            flat = _by_columns(call, out) or call.rows(out, call.nodes)
             shapes = [out.shape + node.args[0].shape for node in call.nodes]
             return with_leaves(call.inputs, [block.reshape(shape) for block, shape in zip(flat, shapes)])
 

@@ -1,14 +1,17 @@
 """One differentiation: its variables, its backward passes, and what of it the caller gets back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..core import Array, Tensor
-from ..core.discards import gradients, recorded
+from ..core.access import node_of, value_of
+from ..core.discards import gradients
 from ..core.graph import Node, Op, Order, leading_to, next_serial, topological_order
 from ..core.modes import current_modes, using
+from ..core.shares import in_dtype
 from ..core.tensor import wrap
 from ..ops.registry import floating
 from ..trees import tree_map
@@ -25,6 +28,25 @@ def as_tensors(node: Node) -> tuple[Array, Sequence[Array]]:
     return wrap(node.value, node, held=False), args
 
 
+def weighted_sum(pairs: Iterable[tuple[Array, Array]], used: Sequence[Array] | None = None) -> Array:
+    """A scalar whose gradient for each tensor is its weight. Where not `used`, an entry counts as discarded.
+
+    The weights are not in the graph: were one computed from a tensor, a gradient would flow through it too.
+    """
+    total: Any = 0.0
+    for i, (out, weight) in enumerate(pairs):
+        if isinstance(out, Tensor) and out.requires_grad:
+            op = Op("seed", np.positive, [partial(_times, weight)], elementwise=True)
+            zeros = np.zeros_like(value_of(out))  # only the sum's gradient matters
+            seeded: Any = wrap(zeros, Node(True, op, [node_of(out)], [value_of(out)], {}, zeros))
+            total = total + (seeded if used is None else np.where(used[i], seeded, 0)).sum()
+    return total
+
+
+def _times(weight: Array, g: Array, out: Array, x: Array) -> Array:
+    return g * weight
+
+
 class Scope:
     def __init__(self) -> None:
         self.since = next_serial()  # older nodes belong to the caller
@@ -33,34 +55,38 @@ class Scope:
 
     def variable(self, leaf: Any) -> Tensor:
         """A fresh node for an argument, so that it is told apart from other uses of the same tensor."""
-        if tracer := current_modes().tracer:
-            leaf = tracer.stand_in(leaf)
         source = leaf if isinstance(leaf, Tensor) else Tensor(leaf)
-        value = floating(source._read())
-        parent = source._node if source.requires_grad and self.caller_records else None
+        value = floating(value_of(source))
+        parent = node_of(source) if source.requires_grad and self.caller_records else None
         node = Node(True, _VARIABLE, [parent], [value], {}, value)
         node.name = source.name
-        if source.requires_grad and source._node.op is None:
-            self.originals.add(source._node)
+        if source.requires_grad and node_of(source).op is None:
+            self.originals.add(node_of(source))
         return wrap(value, node)
 
     def run(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         with using(recording=True, in_transform=True):
             return function(*args, **options)
 
-    def gradient(self, scalar: Any, variables: Sequence[Node]) -> list[Array]:
-        """The gradients of a scalar: tensors if a derivative of them may follow, else arrays."""
+    def gradient(
+        self, root: Any, variables: Sequence[Node], seed: Array = None, used: Array = None
+    ) -> list[Array]:
+        """The gradients of `root`: tensors if a derivative of them may follow, else arrays."""
         grads = {}
-        if isinstance(scalar, Tensor) and scalar.requires_grad:
-            value = scalar._read()
-            order = topological_order(scalar._node, self.since)
-            nested = self._reaches_caller(order)
+        if isinstance(root, Tensor) and root.requires_grad:
+            value = value_of(root)
+            order = topological_order(node_of(root), self.since)
+            nested = self.is_nested(order)
             if order := leading_to(set(variables), order):
-                seed = np.ones(value.shape, value.dtype)[()]
-                grads = self.run(gradients, order, seed, as_tensors if nested else recorded)
-        return [grads[v] if v in grads else np.zeros(v.args[0].shape, v.args[0].dtype) for v in variables]
+                seed = np.ones(value.shape, value.dtype)[()] if seed is None else seed
+                grads = self.run(gradients, order, seed, as_tensors if nested else None, used=used)
+        return [
+            in_dtype(grads[v], v.value.dtype) if v in grads else np.zeros(v.value.shape, v.value.dtype)
+            for v in variables
+        ]
 
-    def _reaches_caller(self, order: Order) -> bool:
+    def is_nested(self, order: Order) -> bool:
+        """Whether the caller may go on to differentiate what comes out of this graph."""
         records = self.caller_records and current_modes().recording
         return records and any(not (goes_on or node.released) for node, goes_on in order.items())
 
@@ -70,10 +96,10 @@ class Scope:
         def finish(leaf: Any) -> Any:
             if isinstance(leaf, Tensor):
                 if leaf.requires_grad and (
-                    keep_graph or self._reaches_caller(topological_order(leaf._node, self.since))
+                    keep_graph or self.is_nested(topological_order(node_of(leaf), self.since))
                 ):
                     return leaf
-                leaf = leaf._read()
-            return np.array(leaf) if issubclass(type(leaf), np.ndarray | np.generic) else leaf
+                leaf = value_of(leaf)
+            return np.copy(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf
 
         return tree_map(finish, tree)

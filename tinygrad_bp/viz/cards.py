@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from ..core import Array, Tensor
-from ..core.graph import Node, topological_order
-from ..nn import Module
+from ..core import Array, NodeView, Tensor
+from ..expressions import Term
+from ..nn.module import Module, stored_tensors
 from ..transforms.wrapping import unwrapped
-from .expressions import Term, constant, expression, variable
+from .expressions import constant, expression, variable
 from .style import shortened
 
 MAX_FOLDED = 8  # ops in one expression
@@ -26,10 +26,10 @@ class Card:
 
     id: str
     kind: str
-    node: Node | None  # None for a plain array
+    node: NodeView | None  # None for a plain array
     value: Array
     name: str
-    steps: list[Node] = field(default_factory=list)  # its own node, and those folded into it
+    steps: list[NodeView] = field(default_factory=list)  # its own node, and those folded into it
     formula: str = ""
 
 
@@ -52,37 +52,42 @@ class Sheet:
         if limit < 1:
             raise ValueError(f"`max_cards` must be at least 1, not {limit}")
         self.root_kind = "loss" if root.size == 1 else "output"
-        self.order = topological_order(root._node)
+        self.root = root.node
+        self.order = dict.fromkeys(self.root.order())
         self.uses = Counter(parent for node in self.order for parent in node.parents if parent)
-        self._dotted = {p: name for name, p in reversed(model._stored().items())} if model is not None else {}
-        self._calls = {node: node.call for node in self.order if node.call and fold}
+        self._dotted = (
+            {p: name for name, p in reversed(stored_tensors(model).items())} if model is not None else {}
+        )
+        self._calls = {node: node.layer for node in self.order if node.layer and fold}
         self._inside = {step for node in self._calls for step in self._steps_of(node)[1:]}
         self._folded = self._foldable() if fold else set()
         self._cards: dict[Any, Card] = {}
         self.edges: list[Edge] = []
-        self._choose(root, limit)
+        self._choose(limit)
         self.cards = [*self._cards.values()]  # the root first, and computed ones in backward order
-        self.left_out = sum(self.order.values()) - sum(len(card.steps) for card in self.cards)
+        self.left_out = sum(bool(node.op) for node in self.order) - sum(
+            len(card.steps) for card in self.cards
+        )
         self._name_the_unnamed()
         for card in self.cards:
             if card.steps:
                 card.formula = self._expression(card.steps[0]).text
 
-    def _steps_of(self, node: Node) -> list[Node]:
+    def _steps_of(self, node: NodeView) -> list[NodeView]:
         """`node`, and the other steps of the layer that it ends, if any."""
         if node not in self._calls:
             return [node]
-        return [step for step, inside in topological_order(node, self._calls[node].serial).items() if inside]
+        return node.order(since=self._calls[node])
 
-    def _expression(self, node: Node) -> Term:
+    def _expression(self, node: NodeView) -> Term:
         return expression(self._calls.get(node, node), self._operand)
 
-    def _foldable(self) -> set[Node]:
+    def _foldable(self) -> set[NodeView]:
         """Unnamed steps with one use, if the user named any step. A layer's input keeps its card."""
-        folded: set[Node] = set()
+        folded: set[NodeView] = set()
         if not any(node.op and node.name for node in self.order):
             return folded
-        sizes: dict[Node, int] = {}
+        sizes: dict[NodeView, int] = {}
         for node in reversed(self.order):
             sizes[node] = 1
             is_layer = node in self._calls or node in self._inside or (node.op and node.op.name == "linear")
@@ -93,13 +98,13 @@ class Sheet:
                     sizes[node] += sizes[parent]
         return folded
 
-    def _choose(self, root: Tensor, limit: int) -> None:
+    def _choose(self, limit: int) -> None:
         links = []
         for node in self.order:
             if len(self._cards) >= limit:
                 break
-            if node is root._node or (node.op and node not in self._folded and node not in self._inside):
-                card = self._add(node, node, node.value if node.op else root._read())
+            if node == self.root or (node.op and node not in self._folded and node not in self._inside):
+                card = self._add(node, node, node.value)
                 for step, position in self._inputs(node, card) if node.op else ():
                     parent = step.parents[position]
                     key = parent or (step, position)
@@ -111,7 +116,7 @@ class Sheet:
         for edge, copies in edges.items():
             self.edges += [edge] * (min(copies, MAX_PARALLEL_EDGES) if edge.source else 1)
 
-    def _inputs(self, step: Node, card: Card) -> Iterator[tuple[Node, int]]:
+    def _inputs(self, step: NodeView, card: Card) -> Iterator[tuple[NodeView, int]]:
         """Add `step` and what folds into it to `card`, and yield where they read a tensor or an array."""
         card.steps += self._steps_of(step)
         step = self._calls.get(step, step)
@@ -121,7 +126,7 @@ class Sheet:
             elif parent or not _is_number(arg):
                 yield step, position
 
-    def _add(self, key: Any, node: Node | None, value: Array) -> Card:
+    def _add(self, key: Any, node: NodeView | None, value: Array) -> Card:
         if node and node.op:
             kind = "intermediate" if self._cards else "loss"
         else:
@@ -129,8 +134,8 @@ class Sheet:
         self._cards[key] = Card(f"n{len(self._cards)}", kind, node, value, self._name(node))
         return self._cards[key]
 
-    def _name(self, node: Node | None) -> str:
-        holder = node.holder() if node and hasattr(node, "holder") else None
+    def _name(self, node: NodeView | None) -> str:
+        holder = node and node.tensor
         return shortened(self._dotted.get(holder) or (node and node.name) or "", 80)  # type: ignore[arg-type]
 
     def _name_the_unnamed(self) -> None:
@@ -145,7 +150,7 @@ class Sheet:
                 name = f"{prefix}{next(counters[prefix])}"
                 card.name = "" if name in taken else name
 
-    def _operand(self, step: Node, position: int) -> Term:
+    def _operand(self, step: NodeView, position: int) -> Term:
         parent, arg = step.parents[position], step.args[position]
         if parent in self._folded:
             return self._expression(parent)
@@ -158,6 +163,6 @@ def _is_number(arg: Array) -> bool:
     return not getattr(arg, "shape", ())
 
 
-def _carries_gradient(step: Node, position: int) -> bool:
+def _carries_gradient(step: NodeView, position: int) -> bool:
     parent, op = step.parents[position], step.op
     return bool(parent and parent.requires_grad and op and (op.joint_rule or op.rules[position]))

@@ -39,7 +39,7 @@ def delta_formula(layer: Layer, above: Layer | None, j: int, target: Sequence[fl
     else:
         error = f"−∂E/∂a{n}", number(layer.error[j])
     assert layer.activation
-    match [step.op.name for step, goes_on in layer.activation.items() if goes_on and step.op]:
+    match [step.op.name for step in layer.activation[:-1] if step.op]:
         case []:
             return error
         case ["sigmoid"]:

@@ -8,7 +8,7 @@ import graphviz
 import numpy as np
 
 from ..core import Array, Tensor
-from ..core.graph import SMALL, Forgotten
+from ..core.memory import SMALL, Forgotten
 from ..nn import Module
 from .cards import Card, Sheet
 from .picture import Picture
@@ -45,7 +45,7 @@ def draw(t: Tensor, model: Module | None = None, *, fold: bool = True, max_cards
     """
     sheet = Sheet(t, model, fold, max_cards)
     blocks = {}
-    if t._node.grad is not None or t._node.released:  # or else any gradients belong to another graph
+    if sheet.root.grad is not None or sheet.root.released:  # or else any gradients belong to another graph
         for card in sheet.cards:
             if card.node and (grid := grid_of(card.node.grad)):
                 blocks[card] = Block("grad", grid, [grid])

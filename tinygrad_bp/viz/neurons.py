@@ -1,6 +1,6 @@
 """A fully connected network's layers, read from the graph of one forward and one backward pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass
@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Array, Tensor
-from ..core.discards import gradients
-from ..core.graph import Node, Order, leading_to, topological_order
+from ..core import Array, NodeView, Tensor
 from ..core.modes import using
 from ..nn.module import Module, evaluating
 from ..transforms.wrapping import unwrapped
@@ -29,21 +27,21 @@ class Layer:
     net: Array = None
     delta: Array = None  # −∂E/∂net
     error: Array = None  # −∂E/∂a
-    activation: Order | None = None  # the steps from `a` back to `net`
+    activation: list[NodeView] | None = None  # from `a` back to `net`
 
     def slopes(self, j: int) -> Array:
         """∂a_k/∂net_j for each neuron k of this layer."""
         assert self.activation
-        a, net = next(iter(self.activation)), next(reversed(self.activation))
+        a, net = self.activation[0], self.activation[-1]
         seeds = (np.arange(self.a.size).reshape(a.value.shape) == k for k in range(self.a.size))
-        passes = (gradients(self.activation, seed.astype(self.a.dtype), keep=True) for seed in seeds)
+        passes = (a.replay(self.activation[:-1], seed) for seed in seeds)
         return np.array([grads[net].flat[j] for grads in passes])
 
 
 class _Affine(NamedTuple):
-    source: Node
+    source: NodeView
     x: Array  # the source's value
-    net: Node
+    net: NodeView
     weight: Array
     bias: Array
 
@@ -51,29 +49,33 @@ class _Affine(NamedTuple):
 def read_layers(model: Any, x: Any, target: Any, loss: Callable[..., Any]) -> tuple[list[Layer], float]:
     """The layers, inputs first, and E."""
     model = unwrapped(model)  # jit and checkpoint would hide the layers in one node
-    with using(recording=True, watcher=None), ExitStack() as stack:
+    with using(recording=True, interpreter=None), ExitStack() as stack:
         if isinstance(model, Module):  # so that no random draw is made and no running mean moves
             model = deepcopy(model)
             stack.enter_context(evaluating(model))  # the copy shares any layer that a closure holds
         inputs = Tensor(x.detach() if isinstance(x, Tensor) else x, requires_grad=True)
         y = model(inputs)
-        if not isinstance(y, Tensor) or inputs._node not in topological_order(y._node):
+        path = {inputs.node: None}  # the steps that depend on x, oldest first
+        for node in reversed(y.node.order()) if isinstance(y, Tensor) else ():
+            if any(parent in path for parent in node.parents):
+                path[node] = None
+        if not isinstance(y, Tensor) or y.node not in path:
             raise ValueError(_NOT_AN_MLP.format("but the model's output is not a tensor computed from x"))
-        path = leading_to({inputs._node}, topological_order(y._node))
-        products = [node for node in reversed(path) if node.op and node.op.name in ("linear", "matmul")]
+        products = [node for node in path if node.op and node.op.name in ("linear", "matmul")]
         if not products:
             raise ValueError(_NOT_AN_MLP.format("but the model has no Linear layer or matrix product"))
         E = loss(y, target)
-        grads = gradients(topological_order(E._node), E._seed(None), keep=True)
+        grads = E.node.replay(E.node.order())
 
     parts = [_affine(product, path) for product in products]
     first_value = parts[0].x
     if first_value.size != parts[0].weight.shape[1]:
         raise ValueError(f"draw_network draws one sample, but x has the shape {inputs.shape}; pass one row")
     layers = [Layer(range(1, first_value.size + 1), first_value.ravel())]
-    for (_, _, net, weight, bias), a in zip(parts, [*(part.source for part in parts[1:]), y._node]):
-        steps = {n: n is not net for n in topological_order(a, net.serial + 1) if n in path}
-        if next(reversed(steps)) is not net or a.value.size != len(weight):
+    for (_, _, net, weight, bias), a in zip(parts, [*(part.source for part in parts[1:]), y.node]):
+        steps = [step for step in a.order(since=net) if step in path] + [net]
+        sources = {parent for step in steps[:-1] for parent in step.parents if parent in path}
+        if steps[0] != a or not sources <= {*steps} or a.value.size != len(weight):
             raise ValueError(_NOT_AN_MLP.format("but a connection skips a layer or changes its size"))
         start = layers[-1].numbers.stop
         values = net.value.ravel(), -grads[net].ravel(), -grads[a].ravel()
@@ -81,7 +83,7 @@ def read_layers(model: Any, x: Any, target: Any, loss: Callable[..., Any]) -> tu
     return layers, E.item()
 
 
-def _affine(product: Node, path: Order) -> _Affine:
+def _affine(product: NodeView, path: Collection[NodeView]) -> _Affine:
     """A layer's parts, from `linear`, `W @ a + b` or `a @ W + b`."""
     sides = [i for i, parent in enumerate(product.parents) if parent in path]
     if sides not in ([0], [1]) or product.args[1 - sides[0]].ndim != 2:

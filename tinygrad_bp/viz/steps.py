@@ -3,14 +3,12 @@
 import html
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.resources import files
 from typing import Any
 
-from ..core import Array, Tensor
-from ..core.discards import gradients
-from ..core.graph import Forgotten, Node
-from ..core.modes import using
+from ..core import Array, NodeView, Tensor
+from ..core.errors import Released
 from ..nn import Module
 from .cards import Card, Sheet
 from .graph import Block, Grid, compose, grid_of
@@ -59,13 +57,12 @@ def draw_backward(
     `grad` is as in `backward()`, and the other options are as in `draw`.
     """
     sheet = Sheet(loss, model, fold, max_cards)
-    seed = loss._seed(grad)
     senders = [card for card in sheet.cards if card.steps] or sheet.cards
     note = ""
     try:
-        states = [*_states(sheet, senders, seed)]
-    except _Released:
-        states = [*_states(sheet, senders, None)]
+        states = [*_states(sheet, senders, lambda done: sheet.root.replay(done, grad))]
+    except Released:
+        states = [*_states(sheet, senders, lambda done: {})]
         note = row(cell(coloured(_RELEASED, MUTED)))
     titles = [_title(sheet, card, f"Step {i} of {len(senders)}") for i, card in enumerate(senders, 1)]
     # Every frame reserves the same room for each text, so Graphviz gives all of them one layout.
@@ -88,45 +85,22 @@ def _title(sheet: Sheet, sender: Card, step: str) -> str:
     return f"{step}: {shortened(sender.name, 20)} " + (f"sends to {receivers}" if names else "is a leaf")
 
 
-def _states(sheet: Sheet, senders: list[Card], seed: Array) -> Iterator[dict[Card, tuple[str, Grid]]]:
-    """After each step, every card's label and gradient. Without a seed, those that `backward()` kept."""
+def _states(
+    sheet: Sheet, senders: list[Card], replay: Callable[[list[NodeView]], dict[NodeView, Array]]
+) -> Iterator[dict[Card, tuple[str, Grid]]]:
+    """After each step, every card's label and gradient. If not replayed, the one that `backward()` kept."""
     cards = {card.node: card for card in sheet.cards if card.node in sheet.order}
     state: dict[Card, tuple[str, Grid]] = {card: ("not yet", [[""]]) for card in cards.values()}
-    done: list[Node] = []
-    received: Counter[Node | None] = Counter()
+    done: list[NodeView] = []
+    received: Counter[NodeView | None] = Counter()
     for sender in senders:
         done += sender.steps
         parents = [parent for step in sender.steps for parent in step.parents]
         received.update(parents)
-        grads = {} if seed is None else _replay(sheet, done, seed)
+        grads = replay(done)
         for node in cards.keys() & {sender.node, *parents}:
             assert node is not None
             is_complete = received[node] == sheet.uses[node]
             grad = grads.get(node, node.grad if is_complete else None)
             state[cards[node]] = "grad" if is_complete else "so far", grid_of(grad) or [["not kept"]]
         yield dict(state)
-
-
-class _Released(Exception):
-    """The rules cannot run again, as `backward()` dropped something that they need."""
-
-
-def _replay(sheet: Sheet, steps: list[Node], seed: Array) -> dict[Node, Array]:
-    """The engine's pass through `steps` alone. It runs on copies, as a released node refuses another pass."""
-    released = [step for step in steps if step.released]
-    if any(isinstance(array, Forgotten) for step in released for array in (step.value, *step.args)):
-        raise _Released
-    root = next(iter(sheet.order))
-    reached = {root, *(parent for step in steps for parent in step.parents if parent in sheet.order)}
-    copies: dict[Any, Node] = {}
-    for node in sorted(reached, key=lambda node: node.serial):
-        parents = [copies.get(parent) for parent in node.parents]
-        copies[node] = Node(True, node.op, parents, node.args, node.options, node.value)
-    try:
-        with using(watcher=None):  # under detect_anomaly too, a NaN is drawn and not raised
-            grads = gradients({copies[node]: node in steps for node in reversed(copies)}, seed, keep=True)
-    except (TypeError, IndexError, AttributeError):
-        if released:  # an option is gone, such as a large index or checkpoint's function
-            raise _Released from None
-        raise
-    return {node: grads[copy] for node, copy in copies.items()}

@@ -2,10 +2,9 @@
 
 from ...ops.activations import log_softmax, relu, sigmoid, softmax
 from .basic import dropout, embedding, flatten, leaky_relu, linear, silu, tanh
+from .binary import binary_cross_entropy, binary_cross_entropy_with_logits
 from .convolution import conv2d
 from .losses import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
     cross_entropy,
     half_sse_loss,
     mse_loss,

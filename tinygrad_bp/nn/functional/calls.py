@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ...core import Tensor
+from ...core.access import node_of, value_of
 from ...core.graph import Node, Op
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,11 +20,11 @@ def drawn_whole(layer: F) -> F:
     def call(*args: Any, **options: Any) -> Any:
         whole = Node(True, declared)  # made first, so the layer's own steps are the nodes newer than this
         out = layer(*args, **options)
-        if isinstance(out, Tensor) and out._node.op is not None and out._node.serial > whole.serial:
+        if isinstance(out, Tensor) and (last := node_of(out)).op is not None and last.serial > whole.serial:
             inputs = [x for x in (*args, *options.values()) if isinstance(x, Tensor | np.ndarray)]
-            whole.parents = [x._node if isinstance(x, Tensor) else None for x in inputs]
-            whole.args = [x._value if isinstance(x, Tensor) else x.copy() for x in inputs]
-            out._node.call = whole
+            whole.parents = [node_of(x) if isinstance(x, Tensor) else None for x in inputs]
+            whole.args = [value_of(x) if isinstance(x, Tensor) else x.copy() for x in inputs]
+            last.layer = whole
         return out
 
     return call  # type: ignore[return-value]

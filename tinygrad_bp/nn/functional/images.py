@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Array, op
+from ...core import Array, declare
 
 Size = int | tuple[int, int]
 
@@ -21,7 +21,10 @@ def pair(size: Any, name: str, least: int = 1) -> tuple[int, int]:
     return int(sizes[0]), int(sizes[1])
 
 
-_contiguous = op(np.ascontiguousarray, lambda g, out, x: g, name="contiguous", elementwise=True)
+# Merging the axes copies unless they are in order already, so unlike np.ascontiguousarray it can be traced.
+_contiguous = declare(
+    lambda x: x.reshape(x.size).reshape(x.shape), lambda g, out, x: g, name="contiguous", elementwise=True
+)
 
 
 def batch_last(images: Array, padding: Any, fill: float = 0) -> Array:

@@ -5,29 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Array, no_grad, op
-from ...core.modes import current_modes
-from ...ops.reductions import count
-from ...ops.registry import floating
+from ...core import Array, declare, no_grad
+from ...core.arrays import rarely
+from ...core.shares import accurate_sum, in_dtype, working_dtype
+from ...ops.reductions import centred, count, sum_of_product
+from ...ops.registry import floating, in_float32, tensor_for_tensor
 from .calls import drawn_whole
 
-Axes = tuple[int, ...]
-
-
-def _sum_of_product(a: Array, b: Array, axes: Axes) -> Array:
-    """(a * b).sum(axes, keepdims=True), without the array a * b."""
-    every = list(range(a.ndim))
-    total = np.einsum(a, every, b, every, [i for i in every if i not in axes])
-    return total.reshape([1 if i in axes else n for i, n in enumerate(a.shape)])
-
-
-def _centred(x: Array, axes: Axes) -> Array:
-    return x - x.sum(axis=axes, keepdims=True) / count(x, axes)
-
-
-_centre = op(lambda x, axes: _centred(x, axes), lambda g, out, x, axes: _centred(g, axes), name="centre")
-_mean_square = op(
-    lambda x, axes: _sum_of_product(x, x, axes) / count(x, axes),
+_centre = declare(
+    lambda x, axes: centred(x, axes),
+    lambda g, out, x, axes: g - accurate_sum(g, axes, keepdims=True) / count(x, axes),
+    name="centre",
+)
+_mean_square = declare(
+    lambda x, axes: sum_of_product(x, x, axes) / count(x, axes),
     lambda g, out, x, axes: x * (g * 2 / count(x, axes)),
     name="mean_square",
 )
@@ -37,15 +28,23 @@ def _scale_rule(
     needs: list[bool], g: Array, out: Array, x: Array, scale: Array, *shift: Array
 ) -> list[Array]:
     spread = tuple(i for i, n in enumerate((1,) * (x.ndim - scale.ndim) + scale.shape) if n == 1)
-    to_scale = _sum_of_product(g, x, spread).reshape(scale.shape) if needs[1] else None
+    to_scale = sum_of_product(g, x, spread).reshape(scale.shape) if needs[1] else None
     return [g * scale if needs[0] else None, to_scale, g]
 
 
-_scale = op(
+_scale = declare(
     lambda x, scale, *shift: x * scale + shift[0] if shift else x * scale,
     joint_rule=_scale_rule,
     name="scale",
 )
+
+
+def _inverse_root(variance: Array, eps: float) -> Array:
+    """1 / √(variance + eps), or NaN where the variance overflowed, as 0 would pass for a result."""
+    variance = in_dtype(variance, working_dtype(variance.dtype))
+    if rarely(np.isinf(variance)):
+        variance = np.where(np.isinf(variance), np.nan, variance)
+    return (variance + eps) ** -0.5
 
 
 def _scaled_and_shifted(x: Array, scale: Any, shift: Any) -> Array:
@@ -54,7 +53,9 @@ def _scaled_and_shifted(x: Array, scale: Any, shift: Any) -> Array:
     return _scale(x, scale) if shift is None else _scale(x, scale, shift)
 
 
+@tensor_for_tensor
 @drawn_whole
+@in_float32
 def layer_norm(
     input: Any, normalized_shape: int | Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Any:
@@ -63,13 +64,15 @@ def layer_norm(
     if x.shape[-len(shape) :] != shape:
         raise ValueError(f"layer_norm needs an input whose shape ends in {shape}, not {x.shape}")
     axes = tuple(range(x.ndim - len(shape), x.ndim))
-    centred = _centre(x, axes=axes)
+    deviations = _centre(x, axes=axes)
     return _scaled_and_shifted(
-        _scale(centred, (_mean_square(centred, axes=axes) + eps) ** -0.5), weight, bias
+        _scale(deviations, _inverse_root(_mean_square(deviations, axes=axes), eps)), weight, bias
     )
 
 
+@tensor_for_tensor
 @drawn_whole
+@in_float32
 def batch_norm(
     input: Any,
     running_mean: Any,
@@ -91,13 +94,13 @@ def batch_norm(
         raise ValueError(
             f"batch_norm needs more than one value per channel to train, not {x.shape}; use eval()"
         )
-    centred = _centre(x, axes=axes) if training else x - running_mean.reshape(per_channel)
-    variance = _mean_square(centred, axes=axes).ravel() if training else running_var
-    if training and running_mean is not None and not current_modes().replaying:
+    deviations = _centre(x, axes=axes) if training else x - running_mean.reshape(per_channel)
+    variance = _mean_square(deviations, axes=axes).ravel() if training else running_var
+    if training and running_mean is not None:
         with no_grad():
             running_mean += momentum * (x.mean(axis=axes) - running_mean)
             running_var += momentum * (variance * (n / (n - 1)) - running_var)
-    scale = (variance + eps) ** -0.5 * (1 if weight is None else weight)
+    scale = _inverse_root(variance, eps) * (1 if weight is None else weight)
     return _scaled_and_shifted(
-        centred, *(None if v is None else v.reshape(per_channel) for v in (scale, bias))
+        deviations, *(None if v is None else v.reshape(per_channel) for v in (scale, bias))
     )

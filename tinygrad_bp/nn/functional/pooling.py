@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Array, op
+from ...core import Array, declare
+from ...core.access import value_of
 from ...ops.elementwise import gate
-from ...ops.registry import floating
+from ...ops.registry import floating, same_kind
 from ...ops.windows import unfold
 from .calls import drawn_whole
 from .images import Size, batch_first, batch_last, pair
@@ -23,28 +24,24 @@ def _windows(images: Array, kernel_size: Size, stride: Size | None, padding: Siz
 
 
 def _largest(windows: Array) -> Array:
-    first, *others = (entry for row in windows for entry in row)
-    out = first.copy()
-    for entry in others:
-        np.maximum(out, entry, out=out)
-    return out
+    return windows.max(axis=(0, 1))
 
 
 def _first_largest(windows: Array, out: Array) -> Array:
     """Mark the first entry of each window that equals the window's largest."""
-    chosen = windows == out
-    open_windows = np.ones(out.shape, bool)
-    for row in chosen:
-        for entry in row:
-            entry &= open_windows
-            open_windows ^= entry
-    return chosen
+    size = windows.shape[0] * windows.shape[1]
+    ranks = np.arange(size, 0, -1, dtype=np.min_scalar_type(size)).reshape(*windows.shape[:2], 1, 1, 1, 1)
+    scores = (windows == out) * ranks
+    return scores == scores.max(axis=(0, 1))
 
 
-_first_largest_op = op(_first_largest, None, None, name="first_largest")
-_window_max = op(_largest, lambda g, out, x: gate(g, _first_largest_op(x, out)), name="window_max")
+_first_largest_op = declare(_first_largest, None, None, name="first_largest")
+_window_max = declare(
+    _largest, lambda g, out, x: gate(g, _first_largest_op(value_of(x), value_of(out))), name="window_max"
+)
 
 
+@same_kind
 @drawn_whole
 def max_pool2d(input: Any, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> Any:
     """The largest value of each window. `stride` defaults to `kernel_size`."""
@@ -52,6 +49,7 @@ def max_pool2d(input: Any, kernel_size: Size, stride: Size | None = None, paddin
     return batch_first(_window_max(_windows(images, kernel_size, stride, padding, -np.inf)), images)
 
 
+@same_kind
 @drawn_whole
 def avg_pool2d(input: Any, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> Any:
     """The mean of each window, padding included. `stride` defaults to `kernel_size`."""

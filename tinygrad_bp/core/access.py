@@ -1,0 +1,107 @@
+"""What the layers above the engine may do with a tensor, beyond its public interface."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from weakref import ref
+
+from .arrays import Array, Value
+from .graph import Node, nobody
+from .tensor import Tensor, wrap
+
+
+def node_of(tensor: Tensor) -> Node:
+    return tensor._resolved()._node
+
+
+def own_node(tensor: Tensor) -> Node:
+    """For an interpreter: the node that this very handle points at."""
+    return tensor._node
+
+
+def own_value(tensor: Tensor) -> Value:
+    return tensor._value
+
+
+def value_of(item: Array) -> Array:
+    """A tensor's own array, which must not be written to. Anything else is returned as it is."""
+    return item._read() if isinstance(item, Tensor) else item
+
+
+def constant_of(item: Array, use: str, rewrite: str = "") -> Array:
+    """The same, but it raises if that would lose a gradient."""
+    return item._as_constant(use, rewrite) if isinstance(item, Tensor) else item
+
+
+def gradient_of(tensor: Tensor) -> Value | None:
+    """`.grad` without its copy, so it must not be written to."""
+    return tensor._resolved()._grad
+
+
+def set_gradient(tensor: Tensor, grad: Value | None) -> None:
+    tensor = tensor._resolved()
+    tensor._grad, tensor._grad_is_private = grad, False
+
+
+def assign(tensor: Tensor, value: Value) -> None:
+    """Give a tensor an array of its shape and dtype that nobody will write to."""
+    tensor._replace(value)
+
+
+def alias(tensor: Tensor, with_gradient: bool = False) -> Tensor:
+    """A second handle on a tensor's present value and node."""
+    handle = wrap(tensor._read(), node_of(tensor), held=False)
+    if with_gradient:
+        handle._grad = gradient_of(tensor)
+    return handle
+
+
+class Shadow(Tensor):
+    """A leaf that works in the place of another tensor, and asks for that one's gradient only if it must."""
+
+    def __init__(self, value: Array, like: Node, first_gradient: Callable[[], Array]) -> None:
+        self._value, self._first_gradient = value, first_gradient
+        self._node = Node(like.requires_grad)
+        self._node.name, self._node.holder = like.name, ref(self)
+        self._gradients: list[Array] = []  # the latest, if there has been any
+        self._is_new = False
+
+    @property
+    def _grad(self) -> Array:
+        if not self._gradients:
+            self._gradients, self._first_gradient = [self._first_gradient()], nobody
+        return self._gradients[0]
+
+    @_grad.setter
+    def _grad(self, grad: Array) -> None:
+        self._gradients, self._first_gradient, self._is_new = [grad], nobody, True
+
+    def has_new_gradient(self) -> bool:
+        return self._is_new
+
+    def new_gradient(self) -> Array:
+        return self._grad if self._is_new else None
+
+
+def become(tensor: Tensor, other: Tensor) -> None:
+    """Let a tensor take another's place in the graph, whatever its dtype."""
+    tensor._value, tensor._node, tensor._sharing = other._read(), other._node, None
+    tensor._node.holder = ref(tensor)
+
+
+@contextmanager
+def restoring(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """Afterwards, undo all that has happened to these tensors."""
+    saved = {tensor: vars(tensor).copy() for tensor in tensors}
+    try:
+        yield
+    finally:
+        for tensor, attributes in saved.items():
+            tensor.__dict__ = attributes
+
+
+# The same as text, for generated code, in which a call would cost more than the work.
+READ_VALUE = "({0}._value if {0}._sharing is None else {0}._read())"
+READ_GRADIENT = "{0}._grad"
+READ_NODE = "{0}._node"
+WRITE_VALUE = "if {0}._sharing is None: {0}._value = {1}\nelse: {0}._replace({1})"
+WRITE_GRADIENT = "{0}._grad = {1}; {0}._grad_is_private = False"

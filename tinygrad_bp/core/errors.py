@@ -1,0 +1,90 @@
+"""The wording of the engine's errors. Each names the cause, and what to write instead."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from .arrays import Array
+    from .graph import Node, Op
+
+_TO_STAY = (
+    "write `X @ w` for `X.dot(w)`, np.stack([a, b]) for np.array([a, b]), and make buffers with "
+    "np.zeros_like(t); or leave the graph on purpose with .numpy() or .detach()"
+)
+NO_RULE = "it has no rule; compose it from tb.supported_functions(), or declare it with tb.op"
+
+
+def explained(error: ValueError, op: Op, args: Sequence[Array]) -> ValueError:
+    """NumPy's complaint about an op's operands, with the op's name and their shapes."""
+    if type(error) is not ValueError:
+        return error
+    shapes = " and ".join(str(np.shape(arg)) for arg in args[:8])
+    hint = op.hint
+    if op.elementwise and "broadcast" in str(error):
+        hint = "sizes must be equal or 1, counted from the last axis; add an axis with x[:, None], or reshape"
+    if "read-only" in str(error):
+        hint = "a forward function may not write to its inputs; copy them first"
+    message = f"op `{op.name}` on {shapes}: {str(error).strip()}" + (hint and f"\nFix: {hint}")
+    return ValueError(message).with_traceback(error.__traceback__)
+
+
+def wrong_number_of_rules(op: Op, inputs: int) -> TypeError:
+    return TypeError(f"op `{op.name}` has {len(op.rules)} rules for {inputs} inputs; name any options")
+
+
+def no_gradient() -> RuntimeError:
+    return RuntimeError(
+        "backward() on a tensor that requires no gradient: make its inputs with "
+        "requires_grad=True, and compute it outside tb.no_grad()"
+    )
+
+
+class Released(RuntimeError):
+    """The rules cannot run again, as `backward()` dropped something that they need."""
+
+
+def already_released() -> Released:
+    return Released(
+        "an earlier backward() released this graph; pass retain_graph=True to that call, "
+        "or use .detach() on a tensor that is carried over from an earlier step. "
+        "To update a weight, write `w.data -= step`, not `w = w - step`"
+    )
+
+
+def bad_share(node: Node, position: int, got: str) -> ValueError:
+    assert node.op is not None
+    return ValueError(
+        f"the rule of op `{node.op.name}` for argument {position} gave {got}; it must return an array "
+        f"of the argument's shape {node.args[position].shape}, or the output's if the op broadcasts it"
+    )
+
+
+def would_cut(shape: tuple[int, ...], use: str, rewrite: str) -> TypeError:
+    """For a use that would lose a gradient. If that happened inside a library, name the user's call."""
+    library, function = _library_call()
+    if library in ("numpy", "scipy"):
+        use, rewrite = f"`{function}`", f"{NO_RULE}. For its value alone, pass t.numpy()"
+    elif library:
+        use, rewrite = f"`{function}`", "pass t.numpy(), which leaves the graph on purpose"
+    message = f"this tensor of shape {shape} requires a gradient, which {use} would lose"
+    return TypeError(f"{message}: {rewrite or _TO_STAY}")
+
+
+def _library_call() -> tuple[str, str]:
+    """The installed package that the user's innermost line called, and the function."""
+    found = "", ""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module = frame.f_globals.get("__name__", "")
+        package = module.partition(".")[0]
+        if package == "tinygrad_bp":
+            continue
+        if "-packages" not in frame.f_code.co_filename or package != (found[0] or package) != "numpy":
+            break
+        found = package, f"{package}'s {frame.f_code.co_name}"
+    return found

@@ -1,0 +1,53 @@
+"""Releasing memory. A node that is done with keeps its small arrays, so that it can still be looked at."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from .arrays import StandIn
+from .graph import Node
+
+SMALL = 64  # numbers
+
+# glibc hands a training step's arrays back to the system, and faults them in again, until the process has
+# freed one block that is larger. This one is never touched, so it costs no memory.
+np.empty(30_000_000, np.uint8)
+
+
+@dataclass(frozen=True, slots=True)
+class Forgotten:
+    """What is left of a large array that no rule needs any more."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+forgotten = lru_cache(256)(Forgotten)
+
+
+def forget_large_arrays(node: Node) -> None:
+    arrays = [node.value, *node.args]
+    for i, array in enumerate(arrays):
+        if array.size > SMALL if type(array) is ndarray else issubclass(type(array), StandIn):
+            arrays[i] = forgotten(array.shape, array.dtype)
+    node.value, *node.args = arrays
+
+
+def release(node: Node) -> None:
+    node.released = True
+    forget_large_arrays(node)
+    if node.layer:
+        release(node.layer)
+    if node.options:
+        node.options = {key: _forget(option) for key, option in node.options.items()}
+
+
+def _forget(item: Any) -> Any:
+    if isinstance(item, ndarray | StandIn):
+        return item if type(item) is ndarray and item.size <= SMALL else forgotten(item.shape, item.dtype)
+    if type(item) in (tuple, list):
+        return tuple(map(_forget, item)) if len(item) <= SMALL else None
+    return None if callable(item) else item  # a closure may hold arrays

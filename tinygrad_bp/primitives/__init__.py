@@ -1,0 +1,1 @@
+"""The closed set of primitives, and how every NumPy call on a stand-in comes down to them."""
