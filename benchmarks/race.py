@@ -4,7 +4,6 @@ import importlib
 import multiprocessing
 import os
 import re
-import statistics
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +15,12 @@ ROUND_SECONDS = 0.25
 
 @dataclass
 class Result:
-    seconds: float  # for one step: the median of the rounds
+    seconds: float  # for one step, in the best round
     megabytes: float  # the process's peak resident memory
 
 
 def _serve(connection, module, function, args):
+    np.empty(30_000_000, np.uint8)  # freeing a large block warms the allocator, as loading a data set would
     step = getattr(importlib.import_module(module), function)(*args)
     connection.send([float(step()) for _ in range(3)] if step else None)
     while connection.recv():
@@ -81,20 +81,15 @@ def race(entrants, rounds):
 
     best = {}
     for (label, _), measured in samples.items():
-        result = Result(statistics.median(seconds for seconds, _ in measured), measured[-1][1])
+        result = Result(min(seconds for seconds, _ in measured), measured[-1][1])
         if label not in best or result.seconds < best[label].seconds:
             best[label] = result
     return best
 
 
 def duration(seconds):
-    return (
-        f"{seconds * 1e6:.0f} µs"
-        if seconds < 1e-3
-        else f"{seconds * 1e3:.3g} ms"
-        if seconds < 1
-        else f"{seconds:.2f} s"
-    )
+    scale, unit = (1e6, "µs") if seconds < 0.9995e-3 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
+    return f"{seconds * scale:.3g} {unit}"
 
 
 def print_table(header, rows):

@@ -8,12 +8,14 @@ from race import duration, print_table, race
 from workloads import WORKLOADS, workload
 
 DEFAULT, EVERY_COUNT = [None], sorted({1, 2, os.cpu_count()})
+PEERS = ["PyTorch", "nn.RNN", "jax.jit"]
 
 
 def entrants(name):
     found = {
         "eager": ("engines.with_tinygrad_bp", "training_step", [name], DEFAULT),
-        "jit": ("engines.with_tinygrad_bp", "training_step", [name, True], DEFAULT),
+        "jit": ("engines.with_tinygrad_bp", "training_step", [name, "native"], DEFAULT),
+        "jit, NumPy": ("engines.with_tinygrad_bp", "training_step", [name, "numpy"], DEFAULT),
         "PyTorch": ("engines.with_torch", "training_step", [name], EVERY_COUNT),
         "jax.jit": ("engines.with_jax", "training_step", [name], DEFAULT),
         "autograd": ("engines.with_autograd", "training_step", [name], DEFAULT),
@@ -43,11 +45,13 @@ def main():
         print_table([title, *(c if isinstance(c, str) else " × ".join(c) for c in columns)], rows)
 
     def ratio(result, pair):
-        return result[pair[1]].seconds / result[pair[0]].seconds
+        ours, peer = pair
+        peers = PEERS if peer == "the fastest peer" else [peer]
+        return min(result[label].seconds for label in peers if label in result) / result[ours].seconds
 
     table("One step", labels, lambda r, label: duration(r[label].seconds) if label in r else "")
-    pairs = [("eager", "PyTorch"), ("jit", "PyTorch"), ("jit", "jax.jit")]
-    pairs = [pair for pair in pairs if set(pair) <= set(labels)]
+    pairs = [("eager", "PyTorch"), ("jit, NumPy", "the fastest peer"), ("jit", "the fastest peer")]
+    pairs = [pair for pair in pairs if {pair[0], "PyTorch"} <= set(labels)]
     table("Speed", pairs, lambda result, pair: f"{ratio(result, pair):.2f}")
     for pair in pairs:
         mean = statistics.geometric_mean(ratio(result, pair) for result in results.values())

@@ -17,3 +17,12 @@ threadpool_limits(1)  # the tests run in several processes, whose BLAS threads w
 @pytest.fixture(autouse=True)
 def seeded():
     tb.manual_seed(0)
+
+
+@pytest.fixture(params=["native", "numpy"])
+def backend(request, monkeypatch):
+    """Runs a test once for each of jit's back ends."""
+    if request.param == "native" and not os.environ.get("TINYGRAD_BP_REQUIRE_ALL"):
+        pytest.importorskip("llvmlite")
+    monkeypatch.setenv("TINYGRAD_BP_BACKEND", request.param)
+    return request.param

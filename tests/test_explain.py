@@ -143,3 +143,35 @@ def test_numpys_own_functions_are_explained():
     assert tb.explain(np.square, a)(5.0) == (25, (10,))
     assert tb.explain(np.multiply, a, b)(4.0, 5.0) == (20, (5, 4))
     assert_array_equal(tb.explain(np.mean, leaf([1.0, 2.0]), axis=0)(np.ones(2), axis=0)[1], [[0.5, 0.5]])
+
+
+def test_an_argument_that_the_code_took_for_granted_is_checked():
+    def f(activation, xs, mask=None):
+        return activation(sum(xs))
+
+    x, cube = leaf(0.0), lambda v: v**3
+    explanation = tb.explain(f, np.sin, [x])
+    assert explanation(np.sin, [0.0]) == (0, (1,))
+    for call in (explanation, from_text(explanation)):
+        for args in [(np.cos, [0.0]), (np.sin, [0.0], True)]:
+            with pytest.raises(AssertionError):
+                call(*args)
+    with pytest.raises(AssertionError, match="another `xs`"):
+        explanation(np.sin, [0.0, 1.0])
+    with pytest.raises(AssertionError, match="another `activation`"):
+        tb.explain(f, cube, [x])(lambda v: v, [0.0])
+
+
+def test_convolution_pooling_and_normalisation_are_written_out():
+    def f(x, w, labels):
+        h = F.max_pool2d(F.conv2d(x, w, w[:, 0, 0, 0], stride=2, padding=1), 2).reshape(2, -1)
+        return F.cross_entropy(F.layer_norm(h, 12), labels)
+
+    rng, labels = np.random.default_rng(0), np.array([0, 11])
+    x, w = rng.normal(size=(2, 2, 7, 7)), rng.normal(size=(3, 2, 3, 3))
+    by_hand = from_text(tb.explain(f, leaf(x + 1), leaf(w), labels))
+    value, gradients = by_hand(x, w, labels)
+    for got, expected in zip([value, *gradients], value_and_gradients(partial(f, labels=labels), x, w)):
+        assert_allclose(got, expected, atol=1e-12)
+    with pytest.raises(IndexError, match="label -1"):
+        by_hand(x, w, labels - 1)

@@ -28,8 +28,12 @@ def loss(xp, sigmoid, job, weights, x, y):
         return xp.mean((h - y) ** 2)
     (value,) = weights
     for _ in range(CHAIN_ROUNDS):
-        value = xp.sin(value) * 1.001 + 0.001
+        value = chain_link(xp, value)
     return value
+
+
+def chain_link(xp, value):
+    return xp.sin(value) * 1.001 + 0.001
 
 
 def rnn_cell(xp, weights, h, x_t):

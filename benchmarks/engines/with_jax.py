@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from workloads import workload
+from workloads import CHAIN_ROUNDS, workload
 
 from . import functional
 
@@ -15,6 +15,9 @@ def _loss(job, weights, x, y):
             lambda h, x_t: (functional.rnn_cell(jnp, weights, h, x_t), None), jnp.zeros_like(y), x
         )
         return jnp.mean((h - y) ** 2)
+    if job.kind == "chain":
+        step = lambda value, _: (functional.chain_link(jnp, value), None)  # noqa: E731
+        return lax.scan(step, weights[0], length=CHAIN_ROUNDS)[0]
     if job.kind == "conv":
         for weight, bias in (weights[0:2], weights[2:4]):
             x = jax.nn.relu(lax.conv(x, weight, (1, 1), "VALID") + bias[:, None, None])

@@ -39,20 +39,20 @@ def _loss_and_parameters(job):
     return rnn if job.kind == "rnn" else chain, parameters
 
 
-def training_step(name, jit=False):
+def training_step(name, backend=None):
     job = workload(name)
     loss_of, parameters = _loss_and_parameters(job)
-    loss_of = tb.jit(loss_of) if jit else loss_of
     optimizer = (tb.optim.Adam if job.optimizer == "adam" else tb.optim.SGD)(parameters, lr=job.lr)
 
-    def step():
+    def step(x, y):
         optimizer.zero_grad()
-        loss = loss_of(job.x, job.y)
+        loss = loss_of(x, y)
         loss.backward()
         optimizer.step()
-        return loss.item()
+        return loss
 
-    return step
+    step = tb.jit(step, backend=backend) if backend else step
+    return lambda: step(job.x, job.y).item()
 
 
 def mnist_accuracy(x, y, x_test, y_test):

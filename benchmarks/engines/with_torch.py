@@ -55,7 +55,8 @@ def _fused_rnn(job):
 def training_step(name, fused_rnn=False):
     job = workload(name)
     loss_of, parameters = _fused_rnn(job) if fused_rnn else _loss_and_parameters(job)
-    optimizer = (torch.optim.Adam if job.optimizer == "adam" else torch.optim.SGD)(parameters, lr=job.lr)
+    kind = torch.optim.Adam if job.optimizer == "adam" else torch.optim.SGD
+    optimizer = kind(parameters, lr=job.lr, fused=True)
     x, y = (None if array is None else torch.as_tensor(array) for array in (job.x, job.y))
 
     def step():

@@ -41,6 +41,7 @@ Condition = tuple[Any, ...]
 
 class Guard:
     def __init__(self, roots: dict[str, Any]) -> None:
+        self.roots = roots
         self.paths: dict[Tensor, str] = {}  # how the function reaches each tensor
         self.leak: str | None = None  # where it has stored a traced value
         self.conditions: list[Condition] = []

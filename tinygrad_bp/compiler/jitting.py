@@ -1,7 +1,9 @@
 """`jit`: trace a function for each kind of call, and keep the programs."""
 
+import gc
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
@@ -68,10 +70,10 @@ class _Cache:
     def compile_and_call(
         self, f: Callable[..., Any], careful: bool, args: Any, options: Any, draws: Any = None
     ) -> Any:
+        backend, retry = backend_for(self.backend), partial(_retry, ref(self), f)
         try:
-            program = Program(
-                f, args, options, backend_for(self.backend), careful, partial(_retry, ref(self), f)
-            )
+            with _without_collecting():
+                program = Program(f, args, options, backend, careful, retry)
         except Unexpected:
             return self.compile_and_call(f, True, args, options)
         self._put_first(program)
@@ -82,6 +84,18 @@ class _Cache:
     def _put_first(self, program: Program) -> None:
         self.programs = [program, *(other for other in self.programs if other is not program)][:CACHE_SIZE]
         self.latest = program.entry
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Compiling makes many objects and no garbage, and Python would spend a third of the time looking."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _retry(cache: "ref[_Cache]", f: Callable[..., Any], args: Any, options: Any, draws: Any) -> Any:

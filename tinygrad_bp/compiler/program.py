@@ -46,7 +46,7 @@ class Program:
         with refusing_randomness(guard):
             recorder = Recorder(name, trace, backend)
         writer = _EntryWriter(trace, recorder, retry)
-        writer.write_guards(guard, args, options)
+        writer.write_guards(Guard(guard.roots) if recorder.outputs else guard, args, options)
         writer.write_effects()
         function = Function("forward", [*writer.inputs], [*writer.results], checks, recorder.layouts)
         self.parts: list[Compiled] = recorder.parts

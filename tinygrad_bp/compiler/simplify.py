@@ -72,6 +72,12 @@ def _view(
         return tape.emit(kinds.transpose, x.operands[0], axes=axes)
     if primitive is kinds.transpose and [*options["axes"]] == sorted(options["axes"]):
         return x
+    if primitive is kinds.slice_ and x.primitive in (kinds.place, kinds.scatter):
+        if x.options == {"ranges": options["ranges"], "add": False}:
+            return x.operands[1]
+        # A view would keep this version of a buffer alive, and then the next write would have to copy it.
+        view = tape.append(primitive, [x], options, shape, x.dtype)
+        return tape.emit(kinds.cast, view, dtype=x.dtype)
     if primitive is kinds.slice_ and x.primitive is kinds.concatenate and len(x.operands) <= 64:
         axis, start = x.options["axis"], 0
         for part in x.operands:  # taking back out what was just put in

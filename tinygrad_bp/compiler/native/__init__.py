@@ -20,6 +20,7 @@ from .runner import Runner
 
 def compile_to_native(function: Function, generic: bool) -> tuple[Callable[..., Any], list[str]]:
     """The compiled function, and a description of each step that it leaves to NumPy."""
-    plan = Plan(function)
-    runner = Runner(function, plan, fused(plan.tasks), target_for(generic))
+    target = target_for(generic)
+    plan = Plan(function, target)
+    runner = Runner(function, plan, fused(plan.tasks), target)
     return runner.run, runner.in_numpy

@@ -57,12 +57,12 @@ _FOR_FLOATS: dict[np.ufunc, Operation] = {
     np.exp: exponentials.exp, np.log: exponentials.log, np.log1p: exponentials.log1p,
     np.tanh: exponentials.tanh,
 }  # fmt: skip
-_IN_C: dict[np.ufunc, str] = {
+IN_C: dict[np.ufunc, str] = {
     np.sin: "sin", np.cos: "cos", np.tan: "tan", np.arcsin: "asin", np.arccos: "acos", np.arctan: "atan",
     np.arctan2: "atan2", np.sinh: "sinh", np.cosh: "cosh", np.power: "pow", np.expm1: "expm1",
     np.exp2: "exp2", np.log2: "log2", np.log10: "log10", np.cbrt: "cbrt", np.fmod: "fmod",
 }  # fmt: skip
-_BY_KIND: dict[str, dict[np.ufunc, Operation]] = {
+BY_KIND: dict[str, dict[np.ufunc, Operation]] = {
     "b": _FOR_ALL | _FOR_BITS | {np.add: operator.or_, np.multiply: operator.and_},
     "i": _FOR_ALL | _FOR_BITS | _FOR_NUMBERS,
     "u": _FOR_ALL | _FOR_BITS | _FOR_NUMBERS,
@@ -76,17 +76,17 @@ def is_native(
     first = inputs[0]
     if isinstance(operation, str):  # what becomes of NaN as an integer is up to the machine, so NumPy does it
         return not (operation == "copy" and first.kind == "f" and result.kind in "iu")
-    in_c = operation in _IN_C and first.kind == "f" and size <= _FEW
-    return all(dtype == first for dtype in inputs) and (operation in _BY_KIND[first.kind] or in_c)
+    in_c = operation in IN_C and first.kind == "f" and size <= _FEW
+    return all(dtype == first for dtype in inputs) and (operation in BY_KIND[first.kind] or in_c)
 
 
 def computed(operation: np.ufunc | str, operands: Sequence[Vector], dtype: np.dtype[Any]) -> Vector:
     first = operands[0]
     if isinstance(operation, str):
         return first.select(*operands[1:]) if operation == "select" else cast(first, dtype)
-    if operation in _BY_KIND[first.dtype.kind]:
-        return _BY_KIND[first.dtype.kind][operation](*operands)
-    kernel, kind, name = first.kernel, type_name(dtype), _IN_C[operation] + "f" * (dtype.itemsize == 4)
+    if operation in BY_KIND[first.dtype.kind]:
+        return BY_KIND[first.dtype.kind][operation](*operands)
+    kernel, kind, name = first.kernel, type_name(dtype), IN_C[operation] + "f" * (dtype.itemsize == 4)
     kernel.declarations.add(
         f"declare {kind} @{name}({', '.join([kind] * len(operands))}) nounwind memory(none)"
     )

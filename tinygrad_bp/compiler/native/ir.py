@@ -216,8 +216,8 @@ class Kernel:
         offset = Pointer(self, "%places", INDEX).moved(2 * position + 1).load()
         return Pointer(self, self.field(self.array(position), DATA).moved(offset).name, dtype)
 
-    def array(self, position: int) -> Pointer:
-        which = Pointer(self, "%places", INDEX).moved(2 * position).load()
+    def array(self, position: Vector | int) -> Pointer:
+        which = Pointer(self, "%places", INDEX).moved(position, 2).load()
         return self.field(Pointer(self, "%arrays", BYTE).moved(which, 8), ITEMS)
 
     def field(self, owner: Pointer, offset: int) -> Pointer:
@@ -276,5 +276,5 @@ class Kernel:
     def text(self, name: str) -> str:
         body = "\n".join(self.lines)
         return (
-            f"define i32 @{name}(ptr %arrays, ptr %places) #0 {{\n{body}\nret i32 0\nfailed:\nret i32 1\n}}\n"
+            f"define i32 @{name}(ptr %arrays, ptr %places, ptr %board) #0 {{\n{body}\nret i32 0\nfailed:\nret i32 1\n}}\n"
         )

@@ -5,7 +5,7 @@ how many numbers follow, and for each operand which array of a tuple it lies in 
 """
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from threading import Lock
 from typing import Any
 
@@ -13,13 +13,13 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from ...core import Value
-from .ir import FLAGS, INDEX, TYPE, Kernel, Pointer, Target
+from .ir import FLAGS, INDEX, TYPE, Kernel, Pointer, State, Target, Vector
 
 Recipe = tuple[Any, ...]  # a function that writes a kernel, and its other arguments
 Entry = tuple[Recipe, Sequence[int]]
 
 _WALK = """
-define i32 @walk(ptr %arrays, ptr %table) {
+define i32 @walk(ptr %arrays, ptr %table, ptr %board) {
 start:
   br label %next
 next:
@@ -32,7 +32,7 @@ run:
   %count = load i64, ptr %count_at
   %places = getelementptr i64, ptr %entry, i64 2
   %following = getelementptr i64, ptr %places, i64 %count
-  %status = call i32 %kernel(ptr %arrays, ptr %places)
+  %status = call i32 %kernel(ptr %arrays, ptr %places, ptr %board)
   %is_fine = icmp eq i32 %status, 0
   br i1 %is_fine, label %next, label %end
 end:
@@ -45,45 +45,55 @@ _CONTIGUOUS_AND_ALIGNED = 0x101  # among an array's flags
 _COMPILING = Lock()  # LLVM's default context is not for two threads
 
 
-def write_layout_check(kernel: Kernel) -> None:
-    """Fails unless its operand is an ndarray in the layout that all other kernels count on."""
-    array = kernel.array(0)
-    kernel.fail_if(Pointer(kernel, array.moved(TYPE).name, INDEX).load().differs(id(np.ndarray)))
-    flags = Pointer(kernel, array.moved(FLAGS).name, np.dtype(np.int32)).load()
-    kernel.fail_if((flags & _CONTIGUOUS_AND_ALIGNED).differs(_CONTIGUOUS_AND_ALIGNED))
+def write_layout_check(kernel: Kernel, count: int) -> None:
+    """Fails unless its operands are ndarrays in the layout that all other kernels count on."""
+
+    def check(i: Vector | int, _: State) -> None:
+        array = kernel.array(i)
+        kernel.fail_if(Pointer(kernel, array.moved(TYPE).name, INDEX).load().differs(id(np.ndarray)))
+        flags = Pointer(kernel, array.moved(FLAGS).name, np.dtype(np.int32)).load()
+        kernel.fail_if((flags & _CONTIGUOUS_AND_ALIGNED).differs(_CONTIGUOUS_AND_ALIGNED))
+
+    kernel.repeat(count, check)
+
+
+class Engine:
+    """Machine code for a module in LLVM's language. It is freed with this object."""
+
+    def __init__(self, text: str, target: Target) -> None:
+        with _COMPILING:
+            kind = llvm.Target.from_triple(llvm.get_process_triple())
+            machine = kind.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=True)
+            module = llvm.parse_assembly(text)
+            module.verify()
+            self._engine = llvm.create_mcjit_compiler(module, machine)
+            self._engine.finalize_object()
+        self.address: Callable[[str], int] = self._engine.get_function_address
 
 
 class MachineCode:
-    """`walk(arrays, addresses[i])` runs the i-th run of kernels. The code is freed with this object."""
+    """`walk(arrays, table, board)` runs a table that `table` has made."""
 
-    def __init__(self, runs: Sequence[Sequence[Entry]], target: Target) -> None:
-        names = {
-            recipe: f"kernel{i}" for i, recipe in enumerate(dict.fromkeys(r for run in runs for r, _ in run))
-        }
+    def __init__(self, recipes: Iterable[Recipe], target: Target) -> None:
+        names = {recipe: f"kernel{i}" for i, recipe in enumerate(dict.fromkeys(recipes))}
         texts, declarations = [_WALK], set()
         for (write, *arguments), name in names.items():
             write(kernel := Kernel(target), *arguments)
             texts.append(kernel.text(name))
             declarations |= kernel.declarations
-        with _COMPILING:
-            machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-                cpu=target.cpu, features=target.features, opt=2, jit=True
-            )
-            module = llvm.parse_assembly("\n".join([*declarations, *texts]))
-            module.verify()
-            self._engine = llvm.create_mcjit_compiler(module, machine)
-            self._engine.finalize_object()
-            address_of = {recipe: self._engine.get_function_address(name) for recipe, name in names.items()}
-            # This kind of function keeps Python's lock, so no other thread can resize an array under it.
-            signature = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
-            self.walk: Callable[[tuple[Value, ...], int], int] = signature(
-                self._engine.get_function_address("walk")
-            )
-        self._tables = [
-            np.array(
-                [*(n for recipe, places in run for n in (address_of[recipe], len(places), *places)), 0],
-                np.int64,
-            )
-            for run in runs
-        ]
-        self.addresses = [table.ctypes.data for table in self._tables]
+        self._engine = Engine("\n".join([*declarations, *texts]), target)
+        self._addresses = {recipe: self._engine.address(name) for recipe, name in names.items()}
+        self._tables: list[Value] = []
+        signature = ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p
+        # The second lets go of Python's lock, which takes a moment, but lets other threads run.
+        self.walk = ctypes.PYFUNCTYPE(*signature)(self._engine.address("walk"))
+        self.walk_unlocked = ctypes.CFUNCTYPE(*signature)(self._engine.address("walk"))
+
+    def table(self, run: Sequence[Sequence[Entry]], share: int) -> int:
+        """The address of a new table. Each item of `run` is a kernel, or pieces for the kernel `share`."""
+        numbers: list[int] = []
+        for pieces in run:
+            own = [n for recipe, places in pieces for n in (self._addresses[recipe], len(places), *places)]
+            numbers += own if len(pieces) == 1 else [share, len(own) + 2, len(pieces), len(own) // len(pieces), *own]
+        self._tables.append(np.array([*numbers, 0], np.int64))
+        return self._tables[-1].ctypes.data

@@ -41,12 +41,12 @@ class Line(NamedTuple):
 def described(loop: Loop) -> tuple[tuple[Any, ...], list[Place]]:
     """The arguments of `write_loop`, which do not depend on the loop's buffers, and its operands."""
     shape = tuple(large // small for small, large in pairwise(sorted(loop.cuts | {1})))[::-1] or (1,)
-    places: dict[Place, int] = {}
+    places: dict[Access, int] = {}
     latest: dict[Buffer, tuple[Access, int]] = {}
     lines: list[Line] = []
 
     def array(access: Access) -> Array:
-        argument = places.setdefault((access.buffer, access.offset), len(places))
+        argument = places.setdefault(access, len(places))
         return Array(argument, access.buffer.dtype, strides_over(access.pattern, shape) or ())
 
     def operand(read: Any) -> Array | Number | int:
@@ -71,7 +71,7 @@ def described(loop: Loop) -> tuple[tuple[Any, ...], list[Place]]:
                 step.is_first,
             )
         )
-    return (shape, tuple(lines)), [*places]
+    return (shape, tuple(lines)), [(access.buffer, access.offset) for access in places]
 
 
 def write_loop(kernel: Kernel, shape: Shape, lines: tuple[Line, ...]) -> None:
@@ -91,9 +91,14 @@ def _is_done_in_one_row(line: Line, shape: Shape) -> bool:
 
 def _fill(kernel: Kernel, start: Pointer, line: Line, shape: Shape, lanes: int) -> None:
     assert line.store and line.combine
-    size = 1 + sum((n - 1) * stride for n, stride in zip(shape, line.store.strides))
+    kept = [(n, stride) for n, stride in zip(shape, line.store.strides) if stride] or [(1, 1)]
+    (*outer, length), (*strides, step) = zip(*kept)
     number = identity_of(line.combine, line.dtype)
-    kernel.in_blocks(size, lanes, lambda at, n: start.moved(at).store(kernel.literal(number, line.dtype, n)))
+
+    def row(at: list[Pointer]) -> None:
+        kernel.in_blocks(length, lanes, lambda i, n: at[0].moved(i, step).store(kernel.literal(number, line.dtype, n), step))
+
+    kernel.nest(outer, [start], [strides], row)
 
 
 def _write_row(

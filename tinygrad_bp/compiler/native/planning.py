@@ -12,16 +12,20 @@ from ...primitives.kinds import Member, Shape, joint_shape
 from ..instructions import CONSTANT, OPAQUE, Function, Instruction
 from ..numpy_code import last_uses, may_overwrite
 from .arithmetic import NATIVE_TYPES, is_native
+from .ir import Target
 from .tasks import Access, InNumPy, Move, Product, Step, Task, Transposition
 from .views import Buffer, View, new_view
 
-LARGE_PRODUCT = 2**25  # multiplications in one matrix product, from which BLAS's blocking and threads win
 _LONGEST_DOT = 8192  # beyond this, BLAS's blocks are more accurate too
+_PANEL = 64  # columns
+_CACHE = 2**19  # bytes
 _FLOAT64 = np.dtype(np.float64)
 
 
 class Plan:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, target: Target) -> None:
+        # Multiplications in one product, from which BLAS takes over. Our kernels are tuned to wide vectors.
+        self._large_product = 2**31 if target.vector_bytes >= 32 else 2**16
         self.tasks: list[Task] = []
         self.views: dict[Instruction, View] = {}
         self._copies: dict[tuple[View, tuple[int, ...]], View] = {}
@@ -155,24 +159,31 @@ class Plan:
         self._step(operation, reads, out, order)
         return out
 
+    def _copy_as(self, x: View, dtype: np.dtype[Any]) -> View:
+        return self._entry_by_entry("copy", [x], x.shape, dtype)
+
     def _reduce(self, x: View, ufunc: np.ufunc, shape: Shape) -> View:
         if ufunc is np.add and x.dtype == np.float32 and math.prod(x.shape) > LONG * math.prod(shape):
-            total = self._reduce(self._entry_by_entry("copy", [x], x.shape, _FLOAT64), ufunc, shape)
-            return self._entry_by_entry("copy", [total], shape, x.dtype)
+            total = self._reduce(self._copy_as(x, _FLOAT64), ufunc, shape)
+            return self._copy_as(total, x.dtype)
         out = new_view(shape, x.dtype, x.order())
         self._step("copy", [x], out.broadcast(x.shape), x.order(), combine=ufunc, is_first=True)
         return out
 
     def _product(self, step: Instruction, a: View, b: View) -> View | None:
         (rows, inner), columns = a.shape[-2:], b.shape[-1]
-        if rows * inner * columns >= LARGE_PRODUCT or inner > _LONGEST_DOT:
+        work, size = rows * inner * columns, step.dtype.itemsize
+        by_dots = a.strides[-1] == b.strides[-2] == 1 and (inner >= 256 or min(rows, columns) < 4)
+        in_panels = min(rows, inner, columns) >= 4 * _PANEL and len(step.shape) == 2
+        # What our kernel would read again and again, and so needs in the cache.
+        reread = _PANEL if in_panels or by_dots else max(columns, rows * (a.strides[-1] != 1))
+        if work >= self._large_product or inner > _LONGEST_DOT or (work >= 2**24 and reread * inner * size > _CACHE):
             usable = [x if 1 in x.strides[-2:] else self._laid_out(x, range(len(x.shape))) for x in (a, b)]
             return self._in_numpy(step, usable)
         out = new_view(step.shape, step.dtype)
-        by_dots = a.strides[-1] == b.strides[-2] == 1 and (inner >= 256 or min(rows, columns) < 4)
-        if (
-            columns == 1 and a.strides[-2] == 1 and not by_dots
-        ):  # a matrix times a vector is the same turned over
+        if in_panels:
+            return self._product_in_panels(a, b, out)
+        if columns == 1 and a.strides[-2] == 1 and not by_dots:  # the same product, turned over
             a, b, written = _turned(b), _turned(a), _turned(out)
         else:
             written = out
@@ -180,6 +191,20 @@ class Plan:
                 b = self._laid_out(b, range(len(b.shape)))
         stack = step.shape[:-2]
         self.tasks.append(Product([x.broadcast(stack + x.shape[-2:]) for x in (a, b)], written))
+        return out
+
+    def _product_in_panels(self, a: View, b: View, out: View) -> View:
+        """Copy b so that each panel of its columns is one block, which stays in the cache while a goes by."""
+        a = a if a.strides[1] == 1 else self._laid_out(a, (0, 1))
+        columns = b.shape[1]
+        whole = columns - columns % _PANEL
+        for start, count, width in [(0, whole // _PANEL, _PANEL), (whole, 1, columns - whole)]:
+            if width:
+                panels, written = (
+                    View(x.buffer, x.offset + start * x.strides[1], (count, x.shape[0], width), (width * x.strides[1], *x.strides))
+                    for x in (b, out)
+                )
+                self.tasks.append(Product([a.broadcast((count, *a.shape)), self._laid_out(panels, (0, 1, 2))], written))
         return out
 
     # Moving entries
@@ -199,6 +224,10 @@ class Plan:
         elif primitive is kinds.gather:
             out = new_view(step.shape, step.dtype)
             self.tasks.append(Move([x, *_together(inputs[1:])], out, is_gather=True))
+        elif primitive is kinds.scatter and options["add"] and _is_long_scatter(x, inputs[2:]):
+            total, values = (self._copy_as(view, _FLOAT64) for view in inputs[:2])
+            self.tasks.append(Move([values, *_together(inputs[2:])], total, is_gather=False, add=True))
+            out = self._copy_as(total, x.dtype)
         else:
             out = x if self._is_free(step, x) else self._copy(x, new_view(step.shape, step.dtype))
             if primitive is kinds.scatter:
@@ -224,6 +253,11 @@ def _runs_across(x: View, out: View) -> bool:
         return False
     axes = [[i for i, n in enumerate(view.shape) if view.strides[i] == 1 and n >= 8] for view in (x, out)]
     return all(axes) and not {*axes[0]} & {*axes[1]}
+
+
+def _is_long_scatter(x: View, indices: list[View]) -> bool:
+    """Whether one entry may get more terms than float32 can add up."""
+    return x.dtype == np.float32 and math.prod(_together(indices)[0].shape) > 4 * LONG
 
 
 def _turned(x: View) -> View:

@@ -19,12 +19,12 @@ from ..source import Writer, define
 from .fusion import Loop
 from .ir import Target
 from .linking import Entry, MachineCode, write_layout_check
-from .loops import Place, described, write_loop
+from .loops import Place
 from .memory import ALIGNMENT, arranged
-from .moves import write_move, write_transposition
+from .pieces import pieces_of
 from .planning import Plan
-from .products import write_product
-from .tasks import InNumPy, Move, Product, Step
+from .tasks import InNumPy
+from .threads import team
 from .views import Buffer, View
 
 
@@ -42,7 +42,8 @@ class Runner(Writer):
         self._arrays |= {view.buffer: self.fresh("result") for view in plan.results}
         self._slots = {buffer: slot for slot, buffer in enumerate(self._arrays, 1)}
 
-        runs: list[list[Entry]] = [[((write_layout_check,), [slot, 0]) for slot in range(1, len(inputs) + 1)]]
+        each_input = [n for slot in range(1, len(inputs) + 1) for n in (slot, 0)]
+        runs: list[list[list[Entry]]] = [[[((write_layout_check, len(inputs)), each_input)]]]
         calls: list[list[str]] = [[]]  # what NumPy does after each run
         for loop in loops:
             if isinstance(task := loop.tasks[0], InNumPy):
@@ -50,8 +51,8 @@ class Runner(Writer):
                 continue
             if calls[-1]:
                 runs, calls = [*runs, []], [*calls, []]
-            runs[-1].append(self._entry(loop))
-        code = MachineCode(runs, target)
+            runs[-1].append([(recipe, self._located(places)) for recipe, places in pieces_of(loop)])
+        code = MachineCode((recipe for run in runs for pieces in run for recipe, _ in pieces), target)
 
         # A failed check leaves the inputs as they were, so NumPy can start again and say what is wrong.
         recovery = _Recovery(function)
@@ -63,8 +64,13 @@ class Runner(Writer):
             shape = tuple(view.shape[i] for i in view.order()) if not view.fills_its_buffer() else view.shape
             lines.append(f"{self._arrays[view.buffer]} = empty({shape}, {self.refer_to(view.dtype)})")
         lines.append(f"arrays = (scratch[0], {', '.join(self._arrays.values())})")
-        for address, after in zip(code.addresses, calls):
-            lines += [f"if walk(arrays, {address}): spare.append(scratch); {again}", *after]
+        for kernels, after in zip(runs, calls):
+            if any(len(pieces) > 1 for pieces in kernels):
+                helped = partial(team().walk, code.walk_unlocked)
+                walk = f"{self.refer_to(helped)}(arrays, {code.table(kernels, team().share)})"
+            else:
+                walk = f"walk(arrays, {code.table(kernels, 0)}, None)"
+            lines += [f"if {walk}: spare.append(scratch); {again}", *after]
         lines.append("spare.append(scratch)")
         returned = [
             _in_order(self._arrays[v.buffer], None if v.fills_its_buffer() else inverse(v.order()))
@@ -85,19 +91,6 @@ class Runner(Writer):
         self.run = np.errstate(all="ignore")(run) if any(calls) else run
 
     # Kernels
-
-    def _entry(self, loop: Loop) -> Entry:
-        task = loop.tasks[0]
-        if isinstance(task, Step):
-            description, places = described(loop)
-            return (write_loop, *description), self._located(places)
-        views = [*task.reads, task.write]
-        recipe: tuple[Any, ...] = (task.write.dtype, *((view.shape, view.strides) for view in views))
-        if isinstance(task, Move):
-            recipe = (write_move, task.is_gather, task.add, *recipe)
-        else:
-            recipe = (write_product if isinstance(task, Product) else write_transposition, *recipe)
-        return recipe, self._located([(view.buffer, view.offset) for view in views])
 
     def _located(self, places: list[Place]) -> list[int]:
         numbers = []
