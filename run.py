@@ -37,13 +37,15 @@ def install(extras: list[str]) -> None:
         return
     print(f"Setting up {VENV} ...", file=sys.stderr)
     venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-    # Extras include `draw`, which has no wheel for Windows on ARM or for musl, so that is installed apart.
+    # `draw` and `fast` have no wheels for some systems, such as musl, so they are installed apart.
     optional = tomllib.loads(project.decode())["project"]["optional-dependencies"]
     needed = [name for extra in extras for name in optional[extra] if not name.startswith("tinygrad_bp[")]
     if not pip_install("--editable", ".", *needed):
         sys.exit("The installation failed; pip's message above says why.")
     if not pip_install("--only-binary=:all:", *optional["draw"]):
         print("Going on without pygraphviz. To render pictures, put Graphviz's dot on PATH.", file=sys.stderr)
+    if not pip_install("--only-binary=:all:", *optional["fast"]):
+        print("Going on without llvmlite, so tb.jit will generate NumPy code.", file=sys.stderr)
     stamp.write_bytes(wanted)
 
 

@@ -49,6 +49,7 @@ def main(argv=None):
         epochs=args.epochs,
         batch_size=BATCH_SIZE,
         validation=test,
+        jit=True,
         schedule=tb.optim.cosine_decay(LEARNING_RATE, steps),
         on_epoch=lambda history: print(f"epoch {len(history.loss)}: {history.summary()}"),
     )

@@ -52,13 +52,19 @@ def main(argv=None):
     tb.manual_seed(0)
     rng, model = np.random.default_rng(0), Transformer(len(alphabet))
     opt, schedule = tb.optim.AdamW(model.parameters()), tb.optim.cosine_decay(6e-3, args.steps)
-    for step in range(args.steps):
-        opt.lr = schedule(step)
+
+    @tb.jit
+    def learn(windows):
         opt.zero_grad()
-        loss = model.loss(train[rng.integers(len(train), size=BATCH_SIZE)])
+        loss = model.loss(windows)
         loss.backward()
         tb.optim.clip_grad_norm_(model.parameters(), 1.0)
         opt.step()
+        return loss
+
+    for step in range(args.steps):
+        opt.lr = schedule(step)
+        loss = learn(train[rng.integers(len(train), size=BATCH_SIZE)])
         if step % 250 == 0:
             print(f"step {step}: loss {loss:.3f}")
     with tb.no_grad():

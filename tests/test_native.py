@@ -33,9 +33,13 @@ def awkward(dtype):
     if dtype == np.bool_:
         return np.array([True, False])
     if np.dtype(dtype).kind != "f":
-        return np.array([0, 1, 2, 7, np.iinfo(dtype).max, np.iinfo(dtype).min, np.iinfo(dtype).min + 1], dtype)
+        return np.array(
+            [0, 1, 2, 7, np.iinfo(dtype).max, np.iinfo(dtype).min, np.iinfo(dtype).min + 1], dtype
+        )
     limits = np.finfo(dtype)
-    sizes = np.array([0, limits.smallest_subnormal, limits.tiny / 3, 0.5, 1, 2.5, 100, limits.max, np.inf], dtype)
+    sizes = np.array(
+        [0, limits.smallest_subnormal, limits.tiny / 3, 0.5, 1, 2.5, 100, limits.max, np.inf], dtype
+    )
     return np.concatenate([sizes, -sizes, [np.nan]], dtype=dtype)
 
 
@@ -54,7 +58,9 @@ def test_every_ufunc_and_cast_on_awkward_numbers(native, dtype):
     for name, expected in f(a, b).items():
         tolerance = 4 * np.finfo(expected.dtype).eps if expected.dtype.kind == "f" else 0
         if tolerance:
-            least = 2 * np.finfo(expected.dtype).smallest_subnormal * (name not in ("add", "multiply", "sqrt"))
+            least = (
+                2 * np.finfo(expected.dtype).smallest_subnormal * (name not in ("add", "multiply", "sqrt"))
+            )
             assert_allclose(found[name], expected, tolerance, least, err_msg=name, strict=True)
         else:
             assert_array_equal(found[name], expected, err_msg=name, strict=True)
@@ -77,7 +83,9 @@ def test_exponentials_are_within_three_ulp_everywhere(native, function, dtype):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_long_sums_keep_their_digits(native, dtype):
     x, n = np.full(3_000_000, 0.1, dtype), 3_000_000
-    whole, by_row, with_infinity = native(lambda x: (x.sum(), x.reshape(3, -1).sum(1), (1 / (x - x)).sum()), x)
+    whole, by_row, with_infinity = native(
+        lambda x: (x.sum(), x.reshape(3, -1).sum(1), (1 / (x - x)).sum()), x
+    )
     assert_allclose([whole, *3 * by_row], float(x[0]) * n, rtol=4 * np.finfo(dtype).eps)
     assert with_infinity == np.inf
     if dtype is np.float32:
@@ -98,7 +106,9 @@ def test_extremes_propagate_nan(native):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
-    "sizes", [(1, 5, 1), (1, 33, 17), (19, 3, 1), (7, 2, 70), (26, 300, 9), (130, 70, 101), (258, 259, 300)], ids=str
+    "sizes",
+    [(1, 5, 1), (1, 33, 17), (19, 3, 1), (7, 2, 70), (26, 300, 9), (130, 70, 101), (258, 259, 300)],
+    ids=str,
 )
 def test_products_in_every_layout(native, sizes, dtype):
     rng, (m, k, n) = np.random.default_rng(0), sizes
@@ -115,7 +125,14 @@ def test_any_strides_and_byte_orders(backend):
     f = lambda x, y: (x * y).sum(axis=0)  # noqa: E731
     jitted, x = tb.jit(f), np.arange(24.0).reshape(4, 6)
     unaligned = np.frombuffer(b"\0" + x.tobytes(), offset=1).reshape(4, 6)
-    for other in (x, np.asfortranarray(x), x[::-1], np.broadcast_to(x[0], x.shape), unaligned, x.astype(">f8")):
+    for other in (
+        x,
+        np.asfortranarray(x),
+        x[::-1],
+        np.broadcast_to(x[0], x.shape),
+        unaligned,
+        x.astype(">f8"),
+    ):
         assert_array_equal(jitted(other, x), f(other, x))
 
 
@@ -170,7 +187,9 @@ STEPS = {
     "assign": assigned,
     "pool": pooled,
 }
-programs = st.lists(st.tuples(st.sampled_from(sorted(STEPS)), st.integers(0, 9), st.integers(0, 9)), min_size=1, max_size=8)
+programs = st.lists(
+    st.tuples(st.sampled_from(sorted(STEPS)), st.integers(0, 9), st.integers(0, 9)), min_size=1, max_size=8
+)
 
 
 @settings(max_examples=settings().max_examples * 2 // 3)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .core import Array, Tensor
-from .core.access import assign, gradient_of, node_of, set_gradient, value_of
+from .core.access import assign, gradient_of, node_of, set_gradient, value_of, with_gradients
 from .core.arrays import as_array, possibly
 from .core.shares import in_dtype, working_dtype
 from .ops.registry import reusing
@@ -54,12 +54,10 @@ class Optimizer:
             if not 0 <= value < math.inf:
                 raise ValueError(f"`{name}` must be a finite number of at least 0, not {value}")
             setattr(self, name, float(value))
-        self._buffers = {
-            f"{i}.{name}": Tensor(np.zeros(param.shape, working_dtype(param.dtype)))
-            for i, param in enumerate(self.params)
-            for name in buffers
-        }
-        self._names = tuple(buffers)
+        self._buffers = [
+            {name: Tensor(np.zeros(param.shape, working_dtype(param.dtype))) for name in buffers}
+            for param in self.params
+        ]
 
     @property
     def lr(self) -> float:
@@ -77,47 +75,55 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
-        lr, grads = self.lr, [gradient_of(param) if param.requires_grad else None for param in self.params]
-        steps = value_of(self._steps) + np.array([g is not None for g in grads])
-        for i, (param, g, step) in enumerate(zip(self.params, grads, steps.tolist())):
-            if g is not None:
-                buffers = {name: self._buffers[f"{i}.{name}"] for name in self._names}
-                value, state = value_of(param), {name: value_of(buffer) for name, buffer in buffers.items()}
-                change, state = self._update(value, in_dtype(g, working_dtype(g.dtype)), lr, step, state)
-                new = in_dtype(reusing(change, np.add, change, value), value.dtype)
-                # In a loaded file's layout: a product's rounding can depend on it, and resuming is exact.
-                assign(param, np.asarray(new, order="C") if type(new) is np.ndarray else new)
-                for name, buffer in buffers.items():
-                    assign(buffer, state[name])
-        assign(self._steps, steps)
+        lr, steps = self.lr, value_of(self._steps).tolist()
+        for i, value, g in with_gradients(self.params):
+            steps[i], buffers = steps[i] + 1, self._buffers[i]
+            state = {name: value_of(buffer) for name, buffer in buffers.items()} if buffers else {}
+            change, state = self._update(
+                value, g.astype(np.float32) if g.itemsize == 2 else g, lr, steps[i], state
+            )
+            # In a loaded file's layout: a product's rounding can depend on it, and resuming is exact.
+            assign(
+                self.params[i], reusing(change, np.add, change, value).astype(value.dtype, "C", copy=False)
+            )
+            for name in buffers:
+                assign(buffers[name], state[name])
+        assign(self._steps, (np.array if type(lr) is float else np.stack)(steps))
 
     def _update(self, value: Array, g: Array, lr: float, step: int, state: State) -> tuple[Array, State]:
-        """A pure function that gives what to add to the value, as a new array, and the new state."""
+        """What to add to the value, as a new array, and the new state.
+
+        It is a pure function, except that the new state may take over the memory of the old.
+        """
         raise NotImplementedError
 
     def _decayed(self, g: Array, value: Array) -> Array:
         return g + self.weight_decay * value if self.weight_decay else g
 
+    def _state(self) -> dict[str, Tensor]:
+        buffers = {
+            f"{i}.{name}": buffer for i, own in enumerate(self._buffers) for name, buffer in own.items()
+        }
+        return {"steps": self._steps, **buffers}
+
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """A flat copy of the settings, step counts and running averages, for `tb.save`."""
         state = {name: np.array(float(getattr(self, name))) for name in self._settings}
-        return state | {
-            key: tensor.numpy() for key, tensor in {"steps": self._steps, **self._buffers}.items()
-        }
+        return state | {key: tensor.numpy() for key, tensor in self._state().items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a `state_dict` of an optimiser made alike. If it does not fit, nothing changes."""
         state = fitted_state(state, self.state_dict(), type(self).__name__)
         for name in self._settings:
             setattr(self, name, float(state[name]))
-        for key, tensor in {"steps": self._steps, **self._buffers}.items():
+        for key, tensor in self._state().items():
             assign(tensor, state[key])
 
 
 def _decayed_sum(total: Array, decay: float, term: Array) -> Array:
     if total is None:
         raise ValueError("an optimiser that was made without momentum cannot gain it; make a new one")
-    total = total * decay
+    total = reusing(total, np.multiply, total, decay)
     return reusing(total, np.add, total, term)
 
 

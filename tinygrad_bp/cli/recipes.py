@@ -42,7 +42,7 @@ RECIPES = {
 
 
 def _half_sse_of_labels(output: Tensor, labels: Any) -> Any:
-    return F.half_sse_loss(output, np.eye(CLASSES, dtype=np.float32)[labels])
+    return F.half_sse_loss(output, labels[:, None] == np.arange(CLASSES))
 
 
 def fit_recipe(settings: Settings, train: Examples, **options: Any) -> History:
@@ -63,4 +63,4 @@ def fit_recipe(settings: Settings, train: Examples, **options: Any) -> History:
         options["schedule"] = optim.cosine_decay(settings.lr, steps)
     epochs, size = settings.epochs, settings.batch_size
     with threadpool_limits(min(settings.threads, os.cpu_count() or 1)):
-        return fit(model, loss_fn, optimizer, train, epochs=epochs, batch_size=size, **options)
+        return fit(model, loss_fn, optimizer, train, epochs=epochs, batch_size=size, jit=True, **options)

@@ -223,7 +223,7 @@ class _EntryWriter(Writer):
             is_spent = node.op is not None  # a backward pass inside the function has released its graph
             op = self.refer_to(Op(self.recorder.name, np.positive, is_graph=True)) if is_spent else None
             own = self.local(
-                f"{self.refer_to(Node)}({node.requires_grad}, {op}, (), (), {{}}, {value})", self._after
+                f"{self.refer_to(Node)}({node.requires_grad}, {op}, (), [], {{}}, {value})", self._after
             )
             self._after += [f"{own}.released = True"] * is_spent
             self._outputs[tensor] = self.local(f"{self.refer_to(wrap)}({value}, {own})", self._after)

@@ -150,7 +150,7 @@ class Recorder:
             nothing = np.empty(0)
             parents, inputs = [_Hub(True, self._hub_op, parents, shapes, {}, nothing)], [nothing]
         return [
-            wrap(value, Node(True, self._op, parents, inputs, {"seeds": partial(_seeds, saved, i)}, value))
+            wrap(value, Node(True, self._op, parents, [*inputs], {"seeds": partial(_seeds, saved, i)}, value))
             for i, value in enumerate(values)
         ]
 

@@ -70,9 +70,13 @@ class StandaloneWriter(Writer):
             definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
         except (OSError, SyntaxError) as error:
             raise TraceError(f"cannot write out `{label}`: its source is not available") from error
-        if not isinstance(definition, ast.FunctionDef) or hasattr(function, "__wrapped__"):
+        if not isinstance(definition, ast.FunctionDef):
             raise TraceError(refusal)
-        definition.name, definition.returns, definition.decorator_list = self.fresh(label), None, []
+        quieting = [d for d in definition.decorator_list if ast.unparse(d).startswith("np.errstate(")]
+        function = getattr(function, "__wrapped__", function) if quieting else function
+        if hasattr(function, "__wrapped__"):
+            raise TraceError(refusal)
+        definition.name, definition.returns, definition.decorator_list = self.fresh(label), None, quieting
         self._defined[id(known_as)] = definition.name, known_as
         for node in ast.walk(definition):
             if isinstance(node, ast.arg):

@@ -6,6 +6,7 @@ from weakref import ref
 
 from .arrays import Array, Value
 from .graph import Node, nobody
+from .modes import current_modes
 from .tensor import Tensor, wrap
 
 
@@ -37,14 +38,24 @@ def gradient_of(tensor: Tensor) -> Value | None:
     return tensor._resolved()._grad
 
 
+def with_gradients(tensors: Iterable[Tensor]) -> list[tuple[int, Value, Value]]:
+    """The position, the value and the gradient of each tensor that has a gradient and is not frozen."""
+    if interpreter := current_modes().interpreter:
+        tensors = map(interpreter.resolve, tensors)
+    return [
+        (i, tensor._value if tensor._sharing is None else tensor._read(), tensor._grad)
+        for i, tensor in enumerate(tensors)
+        if tensor._node.requires_grad and tensor._grad is not None
+    ]
+
+
 def set_gradient(tensor: Tensor, grad: Value | None) -> None:
     tensor = tensor._resolved()
     tensor._grad, tensor._grad_is_private = grad, False
 
 
-def assign(tensor: Tensor, value: Value) -> None:
-    """Give a tensor an array of its shape and dtype that nobody will write to."""
-    tensor._replace(value)
+# Gives a tensor an array of its shape and dtype that nobody will write to.
+assign: Callable[[Tensor, Value], None] = Tensor._replace
 
 
 def alias(tensor: Tensor, with_gradient: bool = False) -> Tensor:

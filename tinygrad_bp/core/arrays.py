@@ -117,8 +117,8 @@ def own_operands(args: list[Array], parents: Sequence[object], copy: bool) -> No
     """Turn the arguments that came from no tensor into arrays."""
     for i, arg in enumerate(args):
         if parents[i] is None and type(arg) not in NUMBERS:
-            if isinstance(arg, StandIn):
-                args[i] = shallow_copy(arg) if copy else arg
+            if (type(arg) is np.ndarray and arg.dtype.char in _REAL_TYPES) or isinstance(arg, StandIn):
+                args[i] = arg.__copy__() if copy else arg
                 continue
             if copy and type(arg) is FromReleasedGraph:
                 raise RuntimeError(

@@ -41,17 +41,17 @@ def propagate(order: Order, seed: Array, step: Step = apply_rules, keep: bool = 
     patches: dict[Node, list[Patch]] = {}
     for node, goes_on in order.items():
         # Every user of this node came earlier in the order, so all its shares have arrived.
-        if node in patches:
+        if patches and node in patches:
             parts = patches.pop(node)
             grads[node] = parts[0].merge(parts, grads.get(node), node if goes_on else None)
-        if node not in grads:
+        if not goes_on:
+            continue
+        if (g := grads.get(node)) is None:  # none of them had a share for it
             order[node] = False
-        if not order[node]:
             continue
         if node.released:
             raise already_released()
 
-        g = grads[node]
         for position, share in step(node, g, order, node.value, node.args).items():
             parent, arg = node.parents[position], node.args[position]
             assert parent is not None
@@ -62,6 +62,6 @@ def propagate(order: Order, seed: Array, step: Step = apply_rules, keep: bool = 
                 share = fitted(share, node, position)  # undo broadcasting, so that no rule has to
             grads[parent] = grads[parent] + share if parent in grads else share
 
-        if isinstance(g, Patch) or (g.size > SMALL and not keep and node.holder() is None):
+        if g.size > SMALL and (isinstance(g, Patch) or (not keep and node.holder() is None)):
             del grads[node]
     return grads

@@ -58,14 +58,14 @@ class Node:
         requires_grad: bool,
         op: Op | None = None,
         parents: Sequence[Node | None] = (),  # None stands for a plain array or number
-        args: Sequence[Array] = (),  # the parents' values when the op ran
+        args: list[Array] = [],  # noqa: B006 (nothing to write to)
         options: Options = {},  # noqa: B006 (never written to)
         value: Array = None,
     ) -> None:
         self.requires_grad = requires_grad
         self.op = op
         self.parents = parents
-        self.args = args
+        self.args = args  # the parents' values when the op ran
         self.options = options
         self.value = value
         self.serial = next_serial()

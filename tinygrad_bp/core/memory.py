@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .arrays import StandIn
+from .arrays import NUMBERS, StandIn
 from .graph import Node
 
 SMALL = 64  # numbers
@@ -28,17 +28,17 @@ class Forgotten:
 forgotten = lru_cache(256)(Forgotten)
 
 
-def forget_large_arrays(node: Node) -> None:
-    arrays = [node.value, *node.args]
-    for i, array in enumerate(arrays):
-        if array.size > SMALL if type(array) is ndarray else issubclass(type(array), StandIn):
-            arrays[i] = forgotten(array.shape, array.dtype)
-    node.value, *node.args = arrays
-
-
-def release(node: Node) -> None:
+def release(node: Node, for_good: bool = True) -> None:
+    """Free a node's large arrays. Unless that is `for_good`, its rules need only their shapes."""
+    value, args = node.value, node.args
+    if type(value) not in NUMBERS:
+        node.value = _forget(value)
+    for i, arg in enumerate(args):
+        if type(arg) not in NUMBERS:
+            args[i] = _forget(arg)
+    if not for_good:
+        return
     node.released = True
-    forget_large_arrays(node)
     if node.layer:
         release(node.layer)
     if node.options:
@@ -46,8 +46,12 @@ def release(node: Node) -> None:
 
 
 def _forget(item: Any) -> Any:
-    if isinstance(item, ndarray | StandIn):
-        return item if type(item) is ndarray and item.size <= SMALL else forgotten(item.shape, item.dtype)
+    if type(item) is ndarray:
+        return item if item.size <= SMALL else forgotten(item.shape, item.dtype)
+    if type(item) in NUMBERS:
+        return item
+    if isinstance(item, StandIn):
+        return forgotten(item.shape, item.dtype)
     if type(item) in (tuple, list):
         return tuple(map(_forget, item)) if len(item) <= SMALL else None
     return None if callable(item) else item  # a closure may hold arrays

@@ -13,7 +13,7 @@ from .errors import bad_share
 from .graph import Node
 
 LONG = 1024  # terms, beyond which adding one after another loses too many of float32's digits
-_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+_SINGLE = np.dtype(np.float32)
 
 
 class Patch:
@@ -21,6 +21,8 @@ class Patch:
 
     The share of `t[3]` is zero outside row 3. As arrays, those of `for row in t` would take quadratic time.
     """
+
+    size = math.inf  # it is never worth keeping
 
     def send(self, parent: Node, patches: dict[Node, list[Patch]]) -> None:
         patches.setdefault(parent, []).append(self)
@@ -39,11 +41,11 @@ class NoShare(Patch):
 
 def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """What to compute in. float16 cannot count past 2,048, so its gradients travel as float32."""
-    return _SINGLE if dtype == _HALF else dtype
+    return _SINGLE if dtype.char == "e" else dtype
 
 
 def in_dtype(array: Array, dtype: np.dtype[Any]) -> Array:
-    return array if array.dtype == dtype else array.astype(dtype)
+    return array if array.dtype is dtype or array.dtype == dtype else array.astype(dtype)
 
 
 def seed_for(value: Value, grad: object) -> Value:
@@ -68,12 +70,14 @@ def fitted(share: Array, node: Node, position: int) -> Array:
         share = np.asarray(share)
     shape, out_shape = getattr(share, "shape", None), node.value.shape
     if shape == out_shape and shape[1:] == arg.shape != shape:  # the usual case
-        share = accurate_sum(share, 0)
+        share = share.sum(axis=0) if shape[0] <= LONG and share.dtype.itemsize > 2 else accurate_sum(share, 0)
     elif shape != arg.shape:
         batched = len(arg.shape) >= 2 and shape == out_shape[:-2] + arg.shape[-2:]
         if shape is None or not (shape == out_shape or batched) or not _broadcasts(arg.shape, shape):
             raise bad_share(node, position, f"shape {shape}" if shape is not None else repr(share))
         share = sum_to(share, arg.shape)
+    if share.dtype is arg.dtype:
+        return share
     if share.dtype.kind == "c":
         raise bad_share(node, position, "complex numbers")
     return in_dtype(share, working_dtype(arg.dtype))
@@ -94,7 +98,8 @@ def sum_to(g: Array, shape: tuple[int, ...]) -> Array:
 
 def accurate_sum(x: Array, axis: Any = None, **options: Any) -> Array:
     """`x.sum(axis)`, in a wider dtype where NumPy would add a long row of terms one after another."""
-    if type(x) is np.ndarray and (x.dtype == np.float16 or (x.size > LONG and x.dtype == np.float32)):
+    is_narrow = type(x) is np.ndarray and x.dtype.char in "ef"
+    if is_narrow and (x.itemsize == 2 or (x.shape[axis] if type(axis) is int and x.ndim else x.size) > LONG):
         axes = range(x.ndim) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
         # NumPy adds in pairs, which is accurate, along the axes that come first in memory.
         pairwise = 1

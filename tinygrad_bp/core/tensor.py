@@ -17,7 +17,7 @@ from .discards import gradients
 from .errors import no_gradient
 from .graph import Node, topological_order
 from .memory import SMALL, release
-from .modes import current_modes
+from .modes import current_modes, this_thread
 from .shares import in_dtype, seed_for
 from .walk import NodeView
 from .writes import Writable
@@ -61,16 +61,16 @@ class Tensor(Writable):
         """
         if current_modes().in_transform:
             raise RuntimeError("call backward() outside the transforms; inside them, use tb.grad")
-        if not self.requires_grad:
+        root = self._resolved()._node
+        if not root.requires_grad:
             raise no_gradient()
-        seed = seed_for(self._read(), grad)
-        order = topological_order(self._resolved()._node)
+        seed, order = seed_for(self._read(), grad), topological_order(root)
         grads = gradients(order, seed, keep=retain_graph)
         with _ACCUMULATING:
             for node, went_through in order.items():
-                g, tensor = grads.get(node), node.holder()
+                g = grads.get(node)
                 node.grad = g if g is not None and (retain_graph or g.size <= SMALL) else None
-                if tensor is not None and g is not None:
+                if g is not None and (tensor := node.holder()) is not None:
                     if node.op is None and tensor._grad is not None:  # a leaf adds up all passes
                         g = tensor._grad + g
                     tensor._grad, tensor._grad_is_private = in_dtype(g, tensor._value.dtype), False
@@ -132,11 +132,12 @@ class Tensor(Writable):
         return wrap(self._read(), Node(False))
 
     def _resolved(self) -> Tensor:
-        interpreter = current_modes().interpreter
+        interpreter = this_thread.modes.get().interpreter
         return self if interpreter is None else interpreter.resolve(self)
 
     def _read(self) -> Value:
-        self = self._resolved()
+        if interpreter := this_thread.modes.get().interpreter:
+            self = interpreter.resolve(self)
         if self._sharing is not None:
             self._sharing.before_reading()
         return self._value

@@ -17,7 +17,7 @@ import numpy as np
 
 from .arrays import HasValue, StandIn, Value, top_stand_in
 from .graph import Op, Options
-from .memory import SMALL, forget_large_arrays, forgotten
+from .memory import SMALL, forgotten, release
 from .modes import current_modes
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ def write_items(
     result = (in_place if can_overwrite else on_a_copy)(x, value, index=index)
     x._become(result, index)
     if result._node.op is not None:
-        forget_large_arrays(result._node)  # its rules need only the shapes
+        release(result._node, for_good=False)
     sharing.is_scratch = x.size > SMALL and not isinstance(x._value, StandIn)
 
 

@@ -14,7 +14,7 @@ from .conversions import Convertible
 from .data import Data
 from .dispatch import DIFFERENTIABLE, METHODS
 from .graph import Node, nobody
-from .modes import current_modes
+from .modes import current_modes, this_thread
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -86,11 +86,11 @@ class Writable(Convertible):
     def _replace(self, value: Value, node: Node | None = None, index: Any = ...) -> None:
         """Take a new value. A leaf stays a leaf."""
         tensor: Any = self
-        if interpreter := current_modes().interpreter:
+        if interpreter := this_thread.modes.get().interpreter:
             interpreter.before_writing(tensor, value)
             tensor = interpreter.resolve(tensor)
-        if node is None and tensor._node.op is None:
-            node = Node(tensor._node.requires_grad)
+        if node is None and tensor._node.op is None and tensor._node.requires_grad:
+            node = Node(True)  # so that a drawing of an earlier graph keeps its own gradient
         if node is not None:
             tensor._point_at(node)
         tensor._value = value if value.shape else np.copy(value)  # an array, which `+=` updates in place

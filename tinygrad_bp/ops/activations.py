@@ -12,15 +12,15 @@ from .reductions import restore_axes, sum_of_product
 from .registry import axes_of, floating, in_float32, same_kind
 
 
+@np.errstate(over="ignore")
 def _sigmoid(x: Array) -> Array:
-    with np.errstate(over="ignore"):
-        return 1.0 / (1.0 + np.exp(-x))
+    return 1.0 / (1.0 + np.exp(-x))
 
 
+@np.errstate(over="ignore")
 def _one_minus_sigmoid(x: Array) -> Array:
     """1 − sigmoid(x), which a subtraction would round to 0 for large x."""
-    with np.errstate(over="ignore"):
-        return 1.0 / (1.0 + np.exp(x))
+    return 1.0 / (1.0 + np.exp(x))
 
 
 one_minus_sigmoid: Function = declare(
@@ -35,10 +35,10 @@ _relu_op = declare(
 
 
 @same_kind
-@in_float32
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(−x))."""
-    return sigmoid_op(floating(x))
+    x = floating(x)
+    return sigmoid_op(x) if x.dtype.itemsize > 2 else sigmoid_op(x.astype(np.float32)).astype(x.dtype)
 
 
 @same_kind

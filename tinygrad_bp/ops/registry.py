@@ -12,6 +12,7 @@ from ..core.dispatch import DIFFERENTIABLE, Function, name_of
 
 F = TypeVar("F", bound=Function)
 
+_OPERANDS = (Tensor, np.generic, StandIn, FromReleasedGraph)
 _HALF = np.dtype(np.float16)
 
 
@@ -80,7 +81,7 @@ def _refusing_unsupported(ours: Any, spelling: str) -> Function:
 
 def operand(x: Any) -> Array:
     """Give lists and numbers a shape and a dtype."""
-    if type(x) is np.ndarray or isinstance(x, (Tensor, np.generic, StandIn, FromReleasedGraph)):
+    if type(x) is np.ndarray or isinstance(x, _OPERANDS):
         return x
     return as_array(x, copy=False)
 
@@ -111,9 +112,11 @@ def in_float32(function: F) -> F:
 
 
 def reusing(own: Array, ufunc: np.ufunc, *operands: Array) -> Array:
-    """`ufunc(*operands)`, if possible into the memory of `own`, a fresh array of the result's shape."""
-    for x in (own, *operands):
-        if type(x) is not float and (type(x) is not np.ndarray or x.dtype is not own.dtype):
+    """`ufunc(*operands)`, if possible into the memory of `own`, which nobody else needs."""
+    if type(own) is not np.ndarray:
+        return ufunc(*operands)
+    for x in operands:
+        if x is not own and type(x) is not float and (type(x) is not np.ndarray or x.dtype is not own.dtype):
             return ufunc(*operands)
     return ufunc(*operands, out=own)
 

@@ -54,7 +54,7 @@ def _where(condition: Any, *choices: Any) -> Array:
     return kinds.select(converted(condition, bool), converted(a, dtype), converted(b, dtype))
 
 
-def _astype(x: Array, dtype: Any, copy: bool = True) -> Array:
+def _astype(x: Array, dtype: Any, order: str = "K", copy: bool = True) -> Array:
     return converted(x, dtype) if x.dtype != dtype else x.duplicate() if copy else x
 
 

@@ -43,6 +43,7 @@ _OWN_SIGNATURE: dict[str, Function] = {
     "reshape": lambda x, *shape, **how: np.reshape(x, shape[0] if len(shape) == 1 else shape, **how),
     "transpose": lambda x, *axes: np.transpose(x, axes[0] if len(axes) == 1 else axes or None),
     "copy": lambda x, order="C": x.duplicate(x.kind),
+    "astype": LOWERINGS[np.astype],
     "T": np.transpose,
     "mT": lambda x: np.swapaxes(x, -1, -2),
 }

@@ -275,6 +275,4 @@ class Kernel:
 
     def text(self, name: str) -> str:
         body = "\n".join(self.lines)
-        return (
-            f"define i32 @{name}(ptr %arrays, ptr %places, ptr %board) #0 {{\n{body}\nret i32 0\nfailed:\nret i32 1\n}}\n"
-        )
+        return f"define i32 @{name}(ptr %arrays, ptr %places, ptr %board) #0 {{\n{body}\nret i32 0\nfailed:\nret i32 1\n}}\n"

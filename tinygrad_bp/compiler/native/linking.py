@@ -94,6 +94,8 @@ class MachineCode:
         numbers: list[int] = []
         for pieces in run:
             own = [n for recipe, places in pieces for n in (self._addresses[recipe], len(places), *places)]
-            numbers += own if len(pieces) == 1 else [share, len(own) + 2, len(pieces), len(own) // len(pieces), *own]
+            numbers += (
+                own if len(pieces) == 1 else [share, len(own) + 2, len(pieces), len(own) // len(pieces), *own]
+            )
         self._tables.append(np.array([*numbers, 0], np.int64))
         return self._tables[-1].ctypes.data

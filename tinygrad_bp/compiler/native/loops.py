@@ -96,7 +96,11 @@ def _fill(kernel: Kernel, start: Pointer, line: Line, shape: Shape, lanes: int) 
     number = identity_of(line.combine, line.dtype)
 
     def row(at: list[Pointer]) -> None:
-        kernel.in_blocks(length, lanes, lambda i, n: at[0].moved(i, step).store(kernel.literal(number, line.dtype, n), step))
+        kernel.in_blocks(
+            length,
+            lanes,
+            lambda i, n: at[0].moved(i, step).store(kernel.literal(number, line.dtype, n), step),
+        )
 
     kernel.nest(outer, [start], [strides], row)
 

@@ -1,6 +1,7 @@
 """From a loop or a task to the kernels that run it: one, or if it is large, several for threads to share."""
 
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +12,14 @@ from .loops import Array, Place, described, write_loop
 from .moves import write_move, write_transposition
 from .products import write_product
 from .tasks import Move, Product, Step
+from .threads import MOST_THREADS
 from .views import View
 
 Piece = tuple[Recipe, list[Place]]
 
 # A few microseconds of work, which is worth handing to another thread.
 _MULTIPLICATIONS, _ENTRIES = 2**18, 2**14
-_MOST_PIECES = 32
+_MOST_PIECES = 4 * min(os.cpu_count() or 1, MOST_THREADS)  # no sum is ever cut, so this changes no result
 
 
 def pieces_of(loop: Loop) -> list[Piece]:
@@ -73,11 +75,18 @@ def _of_loop(loop: Loop) -> list[Piece]:
     (shape, lines), places = described(loop)
     wanted = math.prod(shape) * (1 + len(lines) // 4) // _ENTRIES
     stores = [line.store for line in lines if line.store]
-    axes = [i for i in range(len(shape)) if wanted > 1 and all(_is_apart(store, shape, i) for store in stores)]
+    axes = [
+        i for i in range(len(shape)) if wanted > 1 and all(_is_apart(store, shape, i) for store in stores)
+    ]
     if not axes:
         return [((write_loop, shape, lines), places)]
     axis = next((i for i in axes if shape[i] >= 4), axes[-1])
-    strides = {x.argument: x.strides[axis] for line in lines for x in (*line.operands, line.store) if type(x) is Array}
+    strides = {
+        x.argument: x.strides[axis]
+        for line in lines
+        for x in (*line.operands, line.store)
+        if type(x) is Array
+    }
     return [
         (
             (write_loop, (*shape[:axis], len(span), *shape[axis + 1 :]), lines),

@@ -177,7 +177,11 @@ class Plan:
         in_panels = min(rows, inner, columns) >= 4 * _PANEL and len(step.shape) == 2
         # What our kernel would read again and again, and so needs in the cache.
         reread = _PANEL if in_panels or by_dots else max(columns, rows * (a.strides[-1] != 1))
-        if work >= self._large_product or inner > _LONGEST_DOT or (work >= 2**24 and reread * inner * size > _CACHE):
+        if (
+            work >= self._large_product
+            or inner > _LONGEST_DOT
+            or (work >= 2**24 and reread * inner * size > _CACHE)
+        ):
             usable = [x if 1 in x.strides[-2:] else self._laid_out(x, range(len(x.shape))) for x in (a, b)]
             return self._in_numpy(step, usable)
         out = new_view(step.shape, step.dtype)
@@ -201,10 +205,17 @@ class Plan:
         for start, count, width in [(0, whole // _PANEL, _PANEL), (whole, 1, columns - whole)]:
             if width:
                 panels, written = (
-                    View(x.buffer, x.offset + start * x.strides[1], (count, x.shape[0], width), (width * x.strides[1], *x.strides))
+                    View(
+                        x.buffer,
+                        x.offset + start * x.strides[1],
+                        (count, x.shape[0], width),
+                        (width * x.strides[1], *x.strides),
+                    )
                     for x in (b, out)
                 )
-                self.tasks.append(Product([a.broadcast((count, *a.shape)), self._laid_out(panels, (0, 1, 2))], written))
+                self.tasks.append(
+                    Product([a.broadcast((count, *a.shape)), self._laid_out(panels, (0, 1, 2))], written)
+                )
         return out
 
     # Moving entries

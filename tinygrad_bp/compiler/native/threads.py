@@ -6,7 +6,6 @@ thread takes pieces from the front and helpers from the back. It never waits for
 
 import ctypes
 import os
-import platform
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -18,14 +17,17 @@ from ...core import Value
 from .ir import target_for
 from .linking import Engine
 
-_MOST_THREADS = 8
-_PAUSE = "call void @llvm.x86.sse2.pause()" if platform.machine().lower() in ("x86_64", "amd64") else ""
+MOST_THREADS = 8
+# A waiting thread offers its core to others, or on a busy machine it would hold up the one that it waits for.
+_YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
 
 # The board on which a job is posted is an array of these numbers.
 _FIELDS = ("is_open", "unclaimed", "back", "finished", "failed", "arrays", "pieces", "stride")
 _BOARD = "\n".join(f"%{name} = getelementptr i64, ptr %board, i64 {i}" for i, name in enumerate(_FIELDS))
 
 _CODE = f"""
+declare i32 @{_YIELD}()
+
 define internal i1 @claim(ptr %unclaimed) alwaysinline {{
   %count = load atomic i64, ptr %unclaimed monotonic, align 8
   %any = icmp sgt i64 %count, 0
@@ -36,7 +38,7 @@ try:
   %won = extractvalue {{i64, i1}} %outcome, 1
   ret i1 %won
 none:
-  {_PAUSE}
+  %ignored = call i32 @{_YIELD}()
   ret i1 false
 }}
 
@@ -94,7 +96,7 @@ start:
   {_BOARD}
   br label %look
 look:
-  %patience = phi i64 [20000, %start], [20000, %work], [%left, %wait]
+  %patience = phi i64 [1000, %start], [1000, %work], [%left, %wait]
   %won = call i1 @claim(ptr %unclaimed)
   br i1 %won, label %work, label %wait
 work:
@@ -141,7 +143,7 @@ class Team:
             return walk(arrays, table, own_board.ctypes.data)
         try:
             allowed = min((library.num_threads for library in self._libraries), default=1)
-            helpers = min(allowed, _MOST_THREADS) - 1
+            helpers = min(allowed, MOST_THREADS) - 1
             while len(self._bells) < helpers:
                 self._bells.append(threading.Lock())
                 threading.Thread(target=self._serve, args=self._bells[-1:], name="jit", daemon=True).start()

@@ -33,7 +33,7 @@ _linear = declare(
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     """`input @ weight.T + bias`."""
     x, weight = operand(input), operand(weight)
-    if weight.ndim == 1:
+    if len(weight.shape) == 1:
         return x @ weight if bias is None else x @ weight + bias
     if x.ndim > 2:
         if x.shape[-1] != weight.shape[-1]:

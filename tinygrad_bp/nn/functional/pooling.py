@@ -7,7 +7,7 @@ import numpy as np
 from ...core import Array, declare
 from ...core.access import value_of
 from ...ops.elementwise import gate
-from ...ops.registry import floating, same_kind
+from ...ops.registry import floating, reusing, same_kind
 from ...ops.windows import unfold
 from .calls import drawn_whole
 from .images import Size, batch_first, batch_last, pair
@@ -24,7 +24,13 @@ def _windows(images: Array, kernel_size: Size, stride: Size | None, padding: Siz
 
 
 def _largest(windows: Array) -> Array:
-    return windows.max(axis=(0, 1))
+    if not 1 < windows.shape[0] * windows.shape[1] <= 16:
+        return windows.max(axis=(0, 1))
+    first, second, *others = (entry for row in windows for entry in row)  # for a few, this is faster
+    out = np.maximum(first, second)
+    for entry in others:
+        out = reusing(out, np.maximum, out, entry)
+    return out
 
 
 def _first_largest(windows: Array, out: Array) -> Array:
@@ -32,7 +38,7 @@ def _first_largest(windows: Array, out: Array) -> Array:
     size = windows.shape[0] * windows.shape[1]
     ranks = np.arange(size, 0, -1, dtype=np.min_scalar_type(size)).reshape(*windows.shape[:2], 1, 1, 1, 1)
     scores = (windows == out) * ranks
-    return scores == scores.max(axis=(0, 1))
+    return scores == _largest(scores)
 
 
 _first_largest_op = declare(_first_largest, None, None, name="first_largest")
