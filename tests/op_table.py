@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 import tinygrad_bp as tb
+from tinygrad_bp.nn import functional as F
 
 
 def _signed(rng, shape):
@@ -34,6 +35,7 @@ DOMAINS = {
     "": _signed,
     "positive": lambda rng, shape: rng.uniform(0.3, 2, shape),
     "unit": lambda rng, shape: rng.uniform(-0.9, 0.9, shape),
+    "probability": lambda rng, shape: rng.uniform(0.05, 0.95, shape),
     "above1": lambda rng, shape: rng.uniform(1.2, 3, shape),
     "zeros": lambda rng, shape: _signed(rng, shape) * (rng.random(shape) < 0.6),
     "regular": _spread_spectrum,
@@ -44,7 +46,8 @@ DOMAINS = {
 def _compile(source, arity):
     *statements, result = source.split("; ")
     lines = [f"def row({', '.join('abc'[:arity])}):", *statements, f"return {result}"]
-    namespace = {"np": np, "tb": tb, "special": special, "windows": np.lib.stride_tricks.sliding_window_view}
+    windows = np.lib.stride_tricks.sliding_window_view
+    namespace = {"np": np, "tb": tb, "F": F, "special": special, "windows": windows}
     exec("\n    ".join(lines), namespace)
     return namespace["row"]
 
@@ -89,6 +92,18 @@ class Case:
         """A list of ordinary operands: none is empty, and stars broadcast."""
         sizes = dict(zip("ijklIJKL", (2, 3, 2, 3) * 2))
         return self.arrays(np.random.default_rng(seed), sizes, [(2, 3), (3,), (2, 1)])
+
+
+def outputs(result):
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def as_one_output(function):
+    def flat(*args):
+        parts = [np.ravel(out) for out in outputs(function(*args))]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    return flat
 
 
 def rows(operands, *sources):

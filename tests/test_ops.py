@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
-from op_table import CASES, PLAIN_CASES
+from op_table import CASES, PLAIN_CASES, as_one_output, outputs
 
 import tinygrad_bp as tb
 
@@ -36,23 +36,11 @@ def operands(draw, case):
     return case.arrays(rng, sizes, stars)
 
 
-def outputs(result):
-    return list(result) if isinstance(result, tuple | list) else [result]
-
-
 def assert_same(result, expected, tolerance=1e-11):
     for ours, theirs in zip(outputs(result), outputs(expected), strict=True):
         ours, theirs = ours.numpy() if isinstance(ours, tb.Tensor) else np.asarray(ours), np.asarray(theirs)
         if ours.dtype != theirs.dtype or not np.array_equal(ours, theirs):  # the quick test first
             np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, strict=True)
-
-
-def as_one_output(function):
-    def flat(*args):
-        parts = [np.ravel(out) for out in outputs(function(*args))]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-    return flat
 
 
 def total_of(function):
@@ -236,19 +224,69 @@ def numpy_function(name):
     return eval(name, {"np": np})
 
 
-@pytest.mark.parametrize("name", tb.supported_functions())
-def test_numpy_s_parameters_keep_their_names_and_places(name):
+UFUNCS = [name for name in tb.supported_functions() if isinstance(numpy_function(name), np.ufunc)]
+
+# These hand their options on, so only a call can compare them. It names every parameter that can be named.
+BY_CALL = {
+    "np.atleast_1d": "a, a[0]",
+    "np.atleast_2d": "a, a[0]",
+    "np.atleast_3d": "a, a[0]",
+    "np.broadcast_arrays": "a, a[0]",
+    "np.einsum": "'ijk,ijk->ki', a, a, dtype=float, optimize=True",
+    "np.expand_dims": "a=a, axis=1",
+    "np.meshgrid": "a[0, 0], a[:, 0, 0], sparse=True, indexing='ij'",
+    "np.moveaxis": "a=a, source=0, destination=2",
+    "np.rollaxis": "a=a, axis=2, start=1",
+    "np.squeeze": "a=a[None], axis=2",
+    "np.swapaxes": "a=a, axis1=0, axis2=2",
+    "np.where": "a > 2, a, -a",
+}
+# NumPy 2.0 cannot show these signatures, so they come from its manual.
+WRITTEN_IN_C = {
+    "np.concatenate": lambda arrays, /, axis=0, out=None, *, dtype=None, casting="same_kind": None,
+    "np.dot": lambda a, b, out=None: None,
+    "np.inner": lambda a, b, /: None,
+    "np.vdot": lambda a, b, /: None,
+}
+# Parameters that only some versions of NumPy have.
+VERSIONED = {"np.clip": {"min", "max"}, "np.reshape": {"shape", "newshape"}, "np.sort": {"descending"}}
+
+
+@pytest.mark.parametrize("name", sorted({*tb.supported_functions()} - {*UFUNCS, *BY_CALL}))
+def test_numpy_s_parameters_keep_their_names_places_and_defaults(name):
     """So an option either means what it does in NumPy, or is refused by Python or by us."""
     function = numpy_function(name)
-    if isinstance(function, np.ufunc) or not inspect.isfunction(inspect.unwrap(function)):
-        with pytest.raises(TypeError, match="no_such_option"):
-            function(*variables([np.eye(2)] * getattr(function, "nin", 2)), no_such_option=1)
-        return
     ours = inspect.signature(tb.core.dispatch.DIFFERENTIABLE[function]).parameters.values()
-    theirs = inspect.signature(function).parameters.values()
-    for mine, its in zip(ours, theirs):
-        if mine.kind is its.kind is mine.POSITIONAL_OR_KEYWORD:
-            assert mine.name == its.name.replace("newshape", "shape")
+    theirs = inspect.signature(WRITTEN_IN_C.get(name, function)).parameters
+    assert len(ours) >= sum(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in theirs.values())
+    for position, mine in enumerate(ours):
+        assert mine.kind not in (mine.VAR_POSITIONAL, mine.VAR_KEYWORD), "add a call to BY_CALL"
+        if mine.name not in theirs and (mine.name in VERSIONED.get(name, ()) or "kwargs" in theirs):
+            continue
+        its = theirs[mine.name] if mine.kind is mine.KEYWORD_ONLY else [*theirs.values()][position]
+        if its.kind is not its.POSITIONAL_ONLY:
+            assert mine.name == its.name
+            assert mine.kind is not mine.POSITIONAL_ONLY
+        if its.default is not its.empty and its.default is not np._NoValue:
+            assert mine.default == its.default or (name, mine.name, mine.default) == ("np.cross", "axis", -1)
+
+
+@pytest.mark.parametrize("name", BY_CALL)
+def test_options_that_are_handed_on_mean_what_numpy_s_do(name):
+    a, call = np.arange(6.0).reshape(2, 1, 3), f"{name}({BY_CALL[name]})"
+    assert_same(eval(call, {"np": np, "a": variables([a])[0]}), eval(call, {"np": np, "a": a}))
+
+
+@pytest.mark.parametrize("name", UFUNCS)
+def test_a_ufunc_takes_numpy_s_inputs_and_refuses_each_option_by_name(name):
+    ufunc = numpy_function(name)
+    arrays = [np.full((2, 2), 1.5 if name == "np.arccosh" else 0.5)] * ufunc.nin
+    expected = ufunc(*arrays)
+    assert_same(ufunc(*variables(arrays)), expected)
+    options = {"out": expected, "casting": "unsafe", "order": "F", "dtype": np.float32, "subok": False}
+    for option, value in (options | ({} if ufunc.signature else {"where": arrays[0] > 0})).items():
+        with pytest.raises(TypeError, match=f"{ufunc.__name__}` with {option}="):
+            ufunc(*variables(arrays), **{option: value})
 
 
 @pytest.mark.parametrize(

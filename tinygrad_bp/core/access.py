@@ -5,8 +5,14 @@ from contextlib import contextmanager
 from weakref import ref
 
 from .arrays import Array, Value
-from .graph import Node, nobody
+from .graph import Node, Op, nobody
 from .tensor import Tensor, wrap
+
+
+def op_of(declared: Callable[..., Array]) -> Op:
+    """The op behind a function that `declare` returned."""
+    op: Op = vars(declared)["op"]
+    return op
 
 
 def node_of(tensor: Tensor) -> Node:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable, MutableMapping, MutableSequence, MutableSet, Sequence
 from copy import copy as shallow_copy
 from typing import Any, Self, TypeAlias
@@ -73,6 +74,8 @@ class FromReleasedGraph(np.ndarray[Any, Any]):
     It is good for logging and plotting. In a new graph it would pass for a constant, so there it is refused.
     """
 
+    __array_priority__ = 1.0  # so that `A.dot(h)` gives one too
+
     def __repr__(self) -> str:
         return repr(self.view(np.ndarray))
 
@@ -140,7 +143,7 @@ def _snapshot(option: Any, copy: bool) -> Any:
     kind = type(option)
     if kind in _IMMUTABLE or issubclass(kind, np.generic | np.dtype):
         return option
-    if kind is tuple or kind is list:
+    if kind in (tuple, list, deque):
         return kind([_snapshot(item, copy) for item in option])
     if kind is slice:
         bounds = option.start, option.stop, option.step

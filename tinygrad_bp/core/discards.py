@@ -8,6 +8,7 @@ from the root as a *dye*. Here sqrt's gradient is dyed [0, NaN], so its first en
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -62,7 +63,8 @@ def careful_gradients(
     order: Order, seed: Array, used: Array, operands: Operands | None = None, keep: bool = False
 ) -> dict[Node, Array]:
     dtype = working_dtype(seed.dtype)
-    dye = propagate(order, np.where(used, np.nan, 0).astype(dtype), _send_dye, keep=True)
+    send_dye = partial(_send_dye, {})
+    dye = propagate(order, np.where(used, np.nan, 0).astype(dtype), send_dye, keep=True)
 
     def step(node: Node, g: Array, wanted: Order, out: Array, args: Sequence[Array]) -> Shares:
         op = node.op
@@ -84,11 +86,16 @@ def careful_gradients(
     return propagate(order, in_dtype(seed, dtype), _on(operands, step), keep)
 
 
-def _send_dye(node: Node, dye: Array, wanted: Order, out: Array, args: Sequence[Array]) -> Shares:
+def _send_dye(
+    finite: dict[int, Array], node: Node, dye: Array, wanted: Order, out: Array, args: Sequence[Array]
+) -> Shares:
     """Through finite operands, NaN colours exactly the entries that matter."""
     if node.op is not None and node.op.elementwise:
         return {i: dye for i, parent in enumerate(node.parents) if parent in wanted}
-    return apply_rules(node, dye, wanted, _finite(out), [*map(_finite, args)])
+    for array in (out, *args):
+        if id(array) not in finite:  # only once, as each step of `for row in x` has all of x
+            finite[id(array)] = _finite(array)
+    return apply_rules(node, dye, wanted, finite[id(out)], [finite[id(arg)] for arg in args])
 
 
 def _finite(value: Array) -> Array:

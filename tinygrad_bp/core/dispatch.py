@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .arrays import NUMBERS, HasValue, StandIn, Value, read_only
+from .arrays import NUMBERS, FromReleasedGraph, HasValue, StandIn, Value, read_only
 from .errors import NO_RULE
 
 if TYPE_CHECKING:
@@ -46,6 +46,9 @@ def _call_ours(function: Function, args: Any, options: dict[str, Any]) -> Any:
         if (unknown := [key for key in options if key not in known]) and not takes_any:
             message = f"{name_of(function)} on a tensor does not support the option `{unknown[0]}`"
             raise TypeError(message) from None
+        if len(args) > len(known) and not any(p.kind is p.VAR_POSITIONAL for p in known.values()):
+            message = f"{name_of(function)} on a tensor supports no option after `{[*known][-1]}`"
+            raise TypeError(message) from None
         raise
 
 
@@ -59,7 +62,11 @@ def _values(item: Any, use: str | None) -> Any:
 
 
 def _on_values(function: Function, args: Any, options: dict[str, Any], use: str | None = None) -> Any:
-    return function(*_values(args, use), **{key: _values(item, use) for key, item in options.items()})
+    values = _values(args, use)
+    result = function(*values, **{key: _values(item, use) for key, item in options.items()})
+    if use and type(result) is np.ndarray and result.dtype.kind in "fc" and "out" not in options:
+        return result.view(FromReleasedGraph) if FromReleasedGraph in map(type, values) else result
+    return result
 
 
 _FAMILIAR: set[type] = {*NUMBERS, np.ndarray}
@@ -118,7 +125,8 @@ class NumPyInterface(HasValue):
         def _read(self) -> Value: ...
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if (ufunc.nin > 1 or options) and _has_own_turn(map(type, inputs), "__array_ufunc__"):
+        arrays = inputs + options.get("out", ()) if options else inputs
+        if len(arrays) > 1 and _has_own_turn(map(type, arrays), "__array_ufunc__"):
             return NotImplemented
         if method == "__call__" and not options and ufunc in DIFFERENTIABLE:
             return DIFFERENTIABLE[ufunc](*inputs)

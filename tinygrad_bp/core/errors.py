@@ -67,24 +67,27 @@ def bad_share(node: Node, position: int, got: str) -> ValueError:
 
 def would_cut(shape: tuple[int, ...], use: str, rewrite: str) -> TypeError:
     """For a use that would lose a gradient. If that happened inside a library, name the user's call."""
-    library, function = _library_call()
-    if library in ("numpy", "scipy"):
-        use, rewrite = f"`{function}`", f"{NO_RULE}. For its value alone, pass t.numpy()"
-    elif library:
-        use, rewrite = f"`{function}`", "pass t.numpy(), which leaves the graph on purpose"
+    if calls := _library_calls():
+        library, function = calls[-1]
+        use, rewrite = f"{library}'s `{function}`", "pass t.numpy(), which leaves the graph on purpose"
+        if library in ("numpy", "scipy"):
+            rewrite = f"{NO_RULE}. For its value alone, pass t.numpy()"
+        elif ("pandas", "dot") in calls:  # unlike its other operators, `@` does not leave the work to us
+            use, rewrite = "pandas's `@` or `dot`", "write np.dot(df, t) or `df.to_numpy() @ t`"
     message = f"this tensor of shape {shape} requires a gradient, which {use} would lose"
     return TypeError(f"{message}: {rewrite or _TO_STAY}")
 
 
-def _library_call() -> tuple[str, str]:
-    """The installed package that the user's innermost line called, and the function."""
-    found = "", ""
+def _library_calls() -> list[tuple[str, str]]:
+    """The installed packages' functions between here and the user's line, from the inside out."""
+    calls: list[tuple[str, str]] = []
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        module = frame.f_globals.get("__name__", "")
-        package = module.partition(".")[0]
+        package, code = frame.f_globals.get("__name__", "").partition(".")[0], frame.f_code
         if package == "tinygrad_bp":
             continue
-        if "-packages" not in frame.f_code.co_filename or package != (found[0] or package) != "numpy":
+        is_another = bool(calls) and calls[-1][0] not in (package, "numpy")
+        if "-packages" not in code.co_filename or is_another:
             break
-        found = package, f"{package}'s {frame.f_code.co_name}"
-    return found
+        if "<locals>" not in code.co_qualname:  # which a decorator's wrapper has
+            calls.append((package, code.co_name))
+    return calls

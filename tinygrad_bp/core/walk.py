@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -24,7 +25,9 @@ class NodeView:
     """One step of a graph. Two views of the same step are equal."""
 
     def __init__(self, node: Node, value: Array = None) -> None:
-        self._node, self._value = node, value if node.op is None else None
+        # A leaf's node holds no value, and neither does that of an assignment to a large array.
+        lacks_it = node.op is None or (isinstance(node.value, Forgotten) and not node.released)
+        self._node, self._value = node, value if lacks_it else None
 
     @property
     def op(self) -> Op | None:
@@ -47,12 +50,12 @@ class NodeView:
     @property
     def options(self) -> Mapping[str, Any]:
         """The op's keyword arguments."""
-        return {key: _shown(option) for key, option in self._node.options.items()}
+        return dict(_shown(self._node.options))
 
     @property
     def value(self) -> Array:
         """The result. Of a large one that `backward()` has released, only `shape` and `dtype` are left."""
-        return _shown(self._value if self._node.op is None else self._node.value)
+        return _shown(self._node.value if self._value is None else self._value)
 
     @property
     def grad(self) -> Value | None:
@@ -94,8 +97,8 @@ class NodeView:
         )
 
     def _share(self, position: int, g: Array) -> Value:
-        node, receiver = _copy(self._node, [None] * len(self._node.parents)), Node(True)
-        node.parents = [receiver if i == position else None for i in range(len(node.parents))]
+        node, receiver = _copy(self._node, []), Node(True)
+        node.parents = [receiver if i == position else None for i in range(len(node.args))]
         seed = np.array(g, node.value.dtype)
         return np.array(gradients({node: True, receiver: False}, seed)[receiver])
 
@@ -105,9 +108,8 @@ class NodeView:
         With `since`, only the steps that are newer than that one.
         """
         order = topological_order(self._node, since._node.serial + 1 if since else 0)
-        values = {p: arg for node in order for p, arg in zip(node.parents, node.args)} | {
-            self._node: self._value
-        }
+        values = {parent: arg for node in order for parent, arg in zip(node.parents, node.args)}
+        values[self._node] = self._value
         return [NodeView(node, values[node]) for node, is_step in order.items() if is_step or not since]
 
     def replay(self, steps: Collection[NodeView], grad: Array = None) -> dict[NodeView, Value]:
@@ -129,7 +131,7 @@ class NodeView:
             if any(node.released for node in through):  # an option is gone, such as a large index
                 raise already_released() from None
             raise
-        return {NodeView(n): read_only(grads[copy]) for n, copy in copies.items() if n and copy in grads}
+        return {NodeView(n): _shown(grads[copy]) for n, copy in copies.items() if n and copy in grads}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, NodeView) and other._node is self._node
@@ -150,6 +152,8 @@ def _copy(node: Node, parents: list[Node | None]) -> Node:
 
 
 def _shown(item: Any) -> Any:
-    if type(item) in (tuple, list):
+    if type(item) in (tuple, list, deque):
         return type(item)(map(_shown, item))
+    if type(item) is dict:
+        return {key: _shown(part) for key, part in item.items()}
     return Forgotten(item.shape, item.dtype) if isinstance(item, StandIn) else read_only(item)

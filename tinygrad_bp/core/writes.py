@@ -22,12 +22,19 @@ if TYPE_CHECKING:
 T = TypeVar("T", bound="Writable")
 
 
+def _is_like_a_scalar(tensor: Tensor) -> bool:
+    """Whether `+=` makes a new 0-d tensor. In a transform, the view `h[0, ...]` acts as NumPy's does."""
+    if current_modes().in_transform and tensor._sharing is not None and tensor._sharing.base is not None:
+        return False
+    node = tensor._node
+    return node.op is not None or (isinstance(tensor._value, np.generic) and not node.requires_grad)
+
+
 def _in_place(ufunc: np.ufunc) -> Callable[[T, Any], T]:
     def update(self: T, other: Any) -> T:
         result: Any = DIFFERENTIABLE.get(ufunc, ufunc)(self, other)
-        node = self._resolved()._node
-        if self.ndim == 0 and (node.op or (isinstance(self._value, np.generic) and not node.requires_grad)):
-            return result  # type: ignore[no-any-return]  # as on a NumPy scalar
+        if self.ndim == 0 and _is_like_a_scalar(self._resolved()):
+            return result  # type: ignore[no-any-return]
         if result.shape != self.shape or not np.can_cast(result.dtype, self.dtype, "same_kind"):
             raise ValueError(
                 f"in-place `{ufunc.__name__}` gives {result.dtype} {result.shape}, which does not fit "
@@ -61,10 +68,12 @@ class Writable(Convertible):
         if not (type(data) is Data and data.source is self._resolved()._value):
             self._replace(self._fitting(data, "data"))
 
-    def _fitting(self, data: object, attribute: str) -> Value:
+    def _fitting(self: Any, data: object, attribute: str) -> Value:
         array: Value = as_array(data, copy=True, dtype=self.dtype)
         if array.shape != self.shape:
             raise ValueError(f"`.{attribute}` must keep the tensor's shape {self.shape}, not {array.shape}")
+        if interpreter := current_modes().interpreter:
+            interpreter.before_writing(self, array)
         return array
 
     def _refuse_if_leaf(self) -> None:

@@ -1,7 +1,7 @@
 """Layers: parameters and settings around the functions in `functional`."""
 
 import math
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -12,7 +12,15 @@ from . import functional as F
 from .functional.images import Size, pair
 from .module import Buffer, Module, Parameter
 
-T = TypeVar("T", Tensor, Value)  # a layer without parameters gives an ndarray for an ndarray
+T = TypeVar("T", Tensor, Value)
+
+
+class _Stateless(Module):
+    """A layer without parameters, which gives an ndarray for an ndarray."""
+
+    if TYPE_CHECKING:  # mypy cannot read a generic signature off `forward`
+
+        def __call__(self, x: T) -> T: ...
 
 
 class _Affine(Module):
@@ -64,7 +72,7 @@ class Conv2d(_Affine):
         return F.conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation)
 
 
-class _Pool(Module):
+class _Pool(_Stateless):
     def __init__(self, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> None:
         self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
 
@@ -159,7 +167,7 @@ class BatchNorm2d(_BatchNorm):
     _ndims = (4,)
 
 
-class Dropout(Module):
+class Dropout(_Stateless):
     """While training, zero each entry with probability `p` and scale the rest by 1 / (1 − p)."""
 
     def __init__(self, p: float = 0.5) -> None:
@@ -169,7 +177,7 @@ class Dropout(Module):
         return F.dropout(x, self.p, self.training)
 
 
-class Flatten(Module):
+class Flatten(_Stateless):
     """Merge the axes from `start_dim` to `end_dim` into one."""
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
@@ -179,28 +187,28 @@ class Flatten(Module):
         return F.flatten(x, self.start_dim, self.end_dim)
 
 
-class Sigmoid(Module):
+class Sigmoid(_Stateless):
     """1 / (1 + exp(−x))."""
 
     def forward(self, x: T) -> T:
         return F.sigmoid(x)
 
 
-class Tanh(Module):
+class Tanh(_Stateless):
     """The hyperbolic tangent."""
 
     def forward(self, x: T) -> T:
         return F.tanh(x)
 
 
-class ReLU(Module):
+class ReLU(_Stateless):
     """max(x, 0)."""
 
     def forward(self, x: T) -> T:
         return F.relu(x)
 
 
-class LeakyReLU(Module):
+class LeakyReLU(_Stateless):
     """x where it is positive, and `negative_slope * x` elsewhere."""
 
     def __init__(self, negative_slope: float = 0.01) -> None:
@@ -210,7 +218,7 @@ class LeakyReLU(Module):
         return F.leaky_relu(x, self.negative_slope)
 
 
-class SiLU(Module):
+class SiLU(_Stateless):
     """x · sigmoid(x)."""
 
     def forward(self, x: T) -> T:

@@ -127,7 +127,9 @@ def einsum(*args: Any, dtype: Any = None, optimize: Any = False) -> Array:
     else:
         subscripts, operands = ",".join(map(_from_sublist, args[1::2])), args[: len(args) // 2 * 2 : 2]
         subscripts += f"->{_from_sublist(args[-1])}" if len(args) % 2 else ""
-    arrays = [cast(operand(x), dtype) for x in operands]
+    if dtype is not None and not all(np.can_cast(operand(x).dtype, dtype) for x in operands):
+        raise TypeError(f"np.einsum cannot cast its operands to {np.dtype(dtype)} safely; use astype first")
+    arrays = [cast(x, dtype) for x in operands]
     inputs, output = _explicit(subscripts, arrays).split("->")
     terms, diagonals = zip(*map(_without_repeats, inputs.split(","), arrays))
     return _einsum_op(*diagonals, subscripts=f"{','.join(terms)}->{output}")

@@ -90,11 +90,13 @@ _ufunc(np.float_power, _power_base, _power_exponent)
 _ufunc(np.square, lambda g, out, x: g * 2 * x)
 _ufunc(np.sqrt, lambda g, out, x: _unless_overflowed(g / (2 * out), g, x))
 _ufunc(np.cbrt, lambda g, out, x: _unless_overflowed(g / (3 * out * out), g, x))
-_ufunc(
-    np.hypot,
-    lambda g, out, a, b: at_kink(g, a / nonzero_or_one(out), a, out == 0),
-    lambda g, out, a, b: at_kink(g, b / nonzero_or_one(out), b, out == 0),
-)
+
+
+def _hypot_rule(g: Array, out: Array, side: Array) -> Array:
+    return _unless_overflowed(at_kink(g, side / nonzero_or_one(out), side, out == 0), g, out)
+
+
+_ufunc(np.hypot, lambda g, out, a, b: _hypot_rule(g, out, a), lambda g, out, a, b: _hypot_rule(g, out, b))
 
 # Exponentials and logarithms
 
@@ -236,20 +238,20 @@ def real(val: Array) -> Array:
     return val
 
 
-_astype = declare(
+astype_op = declare(
     lambda x, dtype: x.astype(dtype), lambda g, out, x, dtype: g, name="astype", elementwise=True
 )
-_copy = declare(lambda x, order: x.copy(order), lambda g, out, x, order: g, name="copy", elementwise=True)
+copy_op = declare(lambda x, order: x.copy(order), lambda g, out, x, order: g, name="copy", elementwise=True)
 
 
 @implements(np.astype)
 def astype(x: Array, dtype: Any, /, *, copy: bool = True) -> Array:
-    return x if not copy and x.dtype == dtype else _astype(x, dtype=np.dtype(dtype))
+    return x if not copy and x.dtype == dtype else astype_op(x, dtype=np.dtype(dtype))
 
 
 @implements(np.copy)
 def copy(a: Array, order: str = "K", subok: Unsupported = False) -> Array:
-    return _copy(a, order=order)  # the order decides whether a later reshape is a view
+    return copy_op(a, order=order)  # the order decides whether a later reshape is a view
 
 
 METHODS.update(copy=lambda a, order="C": copy(a, order), clip=lambda a, min=None, max=None: clip(a, min, max))

@@ -48,7 +48,7 @@ def concatenate(
     dtype: Any = None,
     casting: Any = "same_kind",
 ) -> Array:
-    parts = [np.ravel(array) for array in arrays] if axis is None else arrays
+    parts = [operand(array).ravel() for array in arrays] if axis is None else arrays
     return _joined(_concatenate, parts, axis or 0, dtype, casting)
 
 
@@ -66,18 +66,18 @@ def stack(
 
 @implements(np.hstack)
 def hstack(tup: Sequence[Array], *, dtype: Any = None, casting: Any = "same_kind") -> Array:
-    parts = [np.atleast_1d(part) for part in tup]
+    parts = [np.atleast_1d(operand(part)) for part in tup]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
 def vstack(tup: Sequence[Array], *, dtype: Any = None, casting: Any = "same_kind") -> Array:
-    return concatenate([np.atleast_2d(part) for part in tup], 0, dtype=dtype, casting=casting)
+    return concatenate([np.atleast_2d(operand(part)) for part in tup], 0, dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)
 def dstack(tup: Sequence[Array]) -> Array:
-    return concatenate([np.atleast_3d(part) for part in tup], 2)
+    return concatenate([np.atleast_3d(operand(part)) for part in tup], 2)
 
 
 @implements(np.column_stack)

@@ -148,7 +148,7 @@ def _over_gaps(numerator: Array, w: Array, unused: Array) -> Array:
     precision = max(8 * np.finfo(w.dtype).eps, 8 * w.shape[-1] * np.finfo(float).eps)
     rounding = precision * np.abs(value_of(w)).max(axis=-1, initial=0)[..., None, None]
     lost = (np.abs(gaps) < rounding) & (numerator != 0)  # the quotient would be noise
-    return gate(numerator, ~skipped) / (gate(gaps, ~lost & ~skipped) + skipped)
+    return gate(numerator, ~skipped) / np.where(skipped, 1, np.where(lost, np.nan, gaps))
 
 
 def _vectors_op(name: str, rule: Function) -> Function:

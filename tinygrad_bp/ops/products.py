@@ -93,12 +93,13 @@ def inner(a: Array, b: Array) -> Array:
 
 @implements(np.vdot)
 def vdot(a: Array, b: Array) -> Array:
-    return np.ravel(a) @ np.ravel(b)
+    return operand(a).ravel() @ operand(b).ravel()
 
 
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Array, x2: Array, *, axis: int = -1) -> Array:
-    return (np.moveaxis(x1, axis, -1)[..., None, :] @ np.moveaxis(x2, axis, -1)[..., None])[..., 0, 0]
+    a, b = (np.moveaxis(operand(x), axis, -1) for x in (x1, x2))
+    return (a[..., None, :] @ b[..., None])[..., 0, 0]
 
 
 _outer = declare(np.outer, lambda g, out, a, b: g @ b, lambda g, out, a, b: a @ g)
@@ -127,7 +128,7 @@ def kron(a: Array, b: Array) -> Array:
 
 @implements(np.cross, np.linalg.cross)
 def cross(a: Array, b: Array, *, axis: int = -1) -> Array:
-    a, b = np.moveaxis(a, axis, -1), np.moveaxis(b, axis, -1)
+    a, b = (np.moveaxis(operand(x), axis, -1) for x in (a, b))
     if a.shape[-1] != 3 or b.shape[-1] != 3:
         raise ValueError(f"np.cross on a tensor takes vectors of length 3, not {a.shape} and {b.shape}")
     second, third = [1, 2, 0], [2, 0, 1]

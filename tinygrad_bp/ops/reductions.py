@@ -249,8 +249,9 @@ def cov(m: Array, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: 
 @implements(np.trapezoid)
 def trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     if x is not None:
-        dx = np.diff(x) if np.ndim(x) == 1 else np.moveaxis(np.diff(x, axis=axis), axis, -1)
+        x = operand(x)
+        dx = np.diff(x) if x.ndim == 1 else np.moveaxis(np.diff(x, axis=axis), axis, -1)
     elif np.ndim(dx):
         raise TypeError("np.trapezoid on a tensor supports only a scalar `dx`; pass `x`")
-    y = np.moveaxis(y, axis, -1)
+    y = np.moveaxis(operand(y), axis, -1)
     return (dx * (y[..., 1:] + y[..., :-1]) / 2.0).sum(axis=-1)

@@ -12,7 +12,7 @@ from ..core.dispatch import DIFFERENTIABLE, Function, name_of
 
 F = TypeVar("F", bound=Function)
 
-_HALF = np.dtype(np.float16)
+_HALF, _DOUBLE = np.dtype(np.float16), np.dtype(np.float64)
 
 
 class TensorForTensor(Protocol):
@@ -22,6 +22,8 @@ class TensorForTensor(Protocol):
     def __call__(self, x: Tensor, /, *args: Any, **options: Any) -> Tensor: ...
     @overload
     def __call__(self, x: object, weight: Tensor, /, *args: Any, **options: Any) -> Tensor: ...
+    @overload
+    def __call__(self, *, input: Tensor, **options: Any) -> Tensor: ...
     @overload
     def __call__(self, *args: Any, **options: Any) -> Any: ...
 
@@ -33,6 +35,8 @@ class SameKind(Protocol):
     def __call__(self, x: Tensor, /, *args: Any, **options: Any) -> Tensor: ...
     @overload
     def __call__(self, x: Value, /, *args: Any, **options: Any) -> Value: ...
+    @overload
+    def __call__(self, *, input: Tensor, **options: Any) -> Tensor: ...
     @overload
     def __call__(self, *args: Any, **options: Any) -> Any: ...
 
@@ -97,10 +101,13 @@ def cast(x: Any, dtype: Any) -> Array:
 
 def in_float32(function: F) -> F:
     """Given float16, in which sums stall at 2,048 and squares overflow at 256, round only the result."""
+    first = function.__code__.co_varnames[0]
 
     @wraps(function)
     def call(*args: Any, **options: Any) -> Any:
-        if not args or getattr(args[0], "dtype", None) is not _HALF or options.get("dtype"):
+        if not args and first in options:
+            args = (options.pop(first),)
+        if not args or getattr(args[0], "dtype", _DOUBLE) != _HALF or options.get("dtype"):
             return function(*args, **options)
         given = [x.dtype for x in (*args, *options.values()) if isinstance(x, Tensor | np.ndarray)]
         dtype = np.result_type(*(dtype for dtype in given if dtype.kind == "f"), _HALF)

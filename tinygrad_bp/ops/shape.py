@@ -9,13 +9,13 @@ from ..core.dispatch import DIFFERENTIABLE, METHODS, Function
 from ..primitives.indexing import inverse, layout_of
 from .registry import Unsupported, along, axes_of, implements, operand
 
-_reshape = declare(
+reshape_op = declare(
     lambda x, shape: x.reshape(shape),
     lambda g, out, x, shape: g.reshape(x.shape),
     name="reshape",
     hint="the new shape must hold as many entries as the old one",
 )
-_transpose = declare(
+transpose_op = declare(
     lambda x, axes: x.T if axes is None else x.transpose(axes),
     lambda g, out, x, axes: g.T if axes is None else g.transpose(inverse(axes)),
     name="transpose",
@@ -27,10 +27,10 @@ _broadcast_to = declare(np.broadcast_to, lambda g, out, x, shape: g)
 def reshape(a: Array, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Array:
     shape = newshape if shape is None else shape  # NumPy 2.0's name for it
     if order == "F":
-        return _reshape(a.T, shape=tuple(np.atleast_1d(shape)[::-1].tolist())).T
+        return reshape_op(a.T, shape=tuple(np.atleast_1d(shape)[::-1].tolist())).T
     if order != "C":
         raise TypeError(f"a tensor has no memory layout, so `order` must be 'C' or 'F', not {order!r}")
-    return _reshape(a, shape=shape)
+    return reshape_op(a, shape=shape)
 
 
 @implements(np.ravel)
@@ -40,7 +40,7 @@ def ravel(a: Array, order: str = "C") -> Array:
 
 @implements(np.transpose)
 def transpose(a: Array, axes: Any = None) -> Array:
-    return _transpose(a, axes=None if axes is None else axes_of(axes, a.ndim))
+    return transpose_op(a, axes=None if axes is None else axes_of(axes, a.ndim))
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose)
@@ -83,7 +83,7 @@ def _as_reshape(function: Function) -> Function:
 
 
 def _as_transpose(function: Function) -> Function:
-    return lambda a, *args, **options: _transpose(
+    return lambda a, *args, **options: transpose_op(
         a, axes=function(np.empty(range(a.ndim)), *args, **options).shape
     )
 

@@ -42,6 +42,7 @@ class _Index:
         parts = [_part(part) for part in (index if type(index) is tuple else (index,))]
         examples = (np.zeros(part.shape, int) if isinstance(part, StandIn) else part for part in parts)
         self.shape: Shape = np.shape(layout_of(shape)[tuple(examples)])
+        self.gives_scalar = not self.shape and all(part is not ... for part in parts)
 
         self.sliced: list[range] = []  # for each axis of the array
         self.lengths: list[int] = []  # after slicing, without the axes that an integer picks
@@ -111,6 +112,8 @@ def read(x: Array, index: Any) -> Array:
     plan = _Index(x.shape, index)
     if not plan.arrays:
         view = plan.view(x)
+        if plan.gives_scalar:  # which is a copy, unlike x[0, ...]
+            return view.duplicate(view.dtype.type)
         return kinds.reshape(x, shape=x.shape) if view is x else view
     gathered = kinds.gather(transposed(plan.view(x), plan.to_front), *plan.arrays.values())
     return transposed(gathered, plan.to_position)

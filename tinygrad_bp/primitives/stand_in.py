@@ -17,6 +17,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..core import Array, StandIn, Tensor, Value
+from ..core.access import constant_of
 from ..core.arrays import top_stand_in
 from ..core.dispatch import DIFFERENTIABLE, METHODS, Function, name_of
 from ..trees import tree_map
@@ -95,7 +96,7 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
         return self._content
 
     def viewing(self, other: Any) -> Self:
-        if self.shape and isinstance(other, Lowering):
+        if isinstance(other, Lowering):
             self.base = self.memory = other.memory = other.memory or Memory()
             self._writes_seen = self.memory.writes
         return self
@@ -211,14 +212,8 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
             return self.call_opaquely(function, args, options)
 
     def _without_tensors(self, tree: Any) -> Any:
-        def value(leaf: Any) -> Any:
-            if not isinstance(leaf, Tensor):
-                return leaf
-            return leaf._as_constant(
-                "an array's method", "write `X @ w` for `X.dot(w)`, or use np.zeros_like(t)"
-            )
-
-        return tree_map(value, tree)
+        rewrite = "write `X @ w` for `X.dot(w)`, or use np.zeros_like(t)"
+        return tree_map(lambda leaf: constant_of(leaf, "an array's method", rewrite), tree)
 
     # What ndarray has besides
 

@@ -5,18 +5,19 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Tensor, declare
-from ...core.access import node_of, value_of
+from ...core.access import node_of, op_of, value_of
 from ...core.arrays import rarely
 from ...core.shares import in_dtype, working_dtype
 from ...core.tensor import wrap
-from ...core.user_ops import Shielded
 from ...ops.activations import one_minus_sigmoid, sigmoid, sigmoid_op
-from ...ops.elementwise import gate
+from ...ops.elementwise import astype_op, copy_op, gate
+from ...ops.items import getitem
 from ...ops.registry import in_float32, tensor_for_tensor
+from ...ops.shape import reshape_op, transpose_op
 from ...primitives.bridges import refuse_any
 from .losses import Reduction, matching, reduced
 
-_ONLY_MOVE_ENTRIES = ("reshape", "transpose", "getitem", "copy", "astype")
+_ONLY_MOVE_ENTRIES = {*map(op_of, (reshape_op, transpose_op, getitem, copy_op, astype_op))}
 
 
 def _check_probabilities(p: Array, what: str, advice: str = "") -> None:
@@ -31,15 +32,13 @@ def _logs(p: Array) -> tuple[Array, Array]:
         return np.where(p == 0, -100, np.log(p)), np.where(p == 1, -100, np.log1p(-p))
 
 
-def _losses(p: Array, t: Array, rest: Array) -> Array:
+def _losses(p: Array, t: Array, floor: Array, rest: Array) -> Array:
     log_p, log_not_p = _logs(p)
     return -t * log_p - (1 - t) * log_not_p
 
 
-def _probability_rule(g: Array, out: Array, p: Array, t: Array, rest: Array) -> Array:
-    """g (p − t) / (p (1 − p)), where `rest` is what rounding may have taken from 1 − p."""
-    tiny = np.finfo(p.dtype).tiny
-    floor = np.where(p == 0, 1e-12, np.where(p < tiny, tiny, p.dtype.type(0)))
+def _probability_rule(g: Array, out: Array, p: Array, t: Array, floor: Array, rest: Array) -> Array:
+    """g (p − t) / (p (1 − p)), where rounding may have taken `floor` from p and `rest` from 1 − p."""
     return g * ((1 - t) / (1 - p + rest) - t / (p + floor))
 
 
@@ -55,7 +54,8 @@ def _logit_rule(g: Array, out: Array, z: Array, t: Array) -> Array:
 _of_probabilities = declare(
     _losses,
     _probability_rule,
-    lambda g, out, p, t, rest: -g * np.subtract(*_logs(p)),
+    lambda g, out, p, t, floor, rest: -g * np.subtract(*_logs(p)),
+    None,
     None,
     name="binary_cross_entropy",
     elementwise=True,
@@ -79,21 +79,44 @@ _bypass = declare(
 )
 
 
-def _logits_of(p: Array) -> Array:
-    """The z of p = sigmoid(z), if that is how p was just recorded, or else `None`."""
+def _logits_of(p: Array) -> tuple[Array, float] | None:
+    """If p was just recorded as sigmoid(z): that z, and the least number that every dtype since can hold."""
     node, moves = node_of(p) if isinstance(p, Tensor) else None, []
-    while (
-        node and node.op and node.op.name in _ONLY_MOVE_ENTRIES and not isinstance(node.op.forward, Shielded)
-    ):
+    while node and node.op in _ONLY_MOVE_ENTRIES:
         moves.append(node)
         node = node.parents[0]
-    if node is None or node.op is not vars(sigmoid_op)["op"] or node.released or not node.parents[0]:
+    if node is None or node.op is not op_of(sigmoid_op) or node.released or not node.parents[0]:
         return None
     z = wrap(node.args[0], node.parents[0], held=False)
     for move in reversed(moves):
         assert move.op is not None
-        z = z if move.op.name == "astype" else move.op.forward(z, **move.options)
-    return z
+        z = z if move.op is op_of(astype_op) else move.op.forward(z, **move.options)
+    return z, max(float(np.finfo(step.value.dtype).tiny) for step in (node, *moves))
+
+
+def _losses_of_sigmoid(p: Array, t: Array, z: Array, tiny: float) -> Array:
+    """The logits tell exactly what rounding took."""
+    exact = one_minus_sigmoid(value_of(z))
+    saturated = (p < tiny**0.25) | (exact < tiny**0.25)
+    rest = in_dtype(exact, p.dtype) - (1 - value_of(p))
+    if not rarely(saturated):
+        return _of_probabilities(p, t, 0, rest)
+    # 1 / (p (1 − p)) would overflow before the sigmoid's rule could undo it.
+    losses = _of_probabilities(
+        np.where(saturated, value_of(p), p), t, saturated, np.where(saturated, 1, rest)
+    )
+    return _bypass(losses, z, value_of(t), saturated)
+
+
+def _losses_of_rounded(p: Array, t: Array, dtype: np.dtype[Any]) -> Array:
+    """Upper bounds on what rounding to `dtype` took keep the gradient of a sigmoid further back in range."""
+    limits, is_certain = np.finfo(dtype), (p == 0) | (p == 1)
+    least = p.dtype.type(max(limits.smallest_subnormal, np.finfo(p.dtype).tiny))
+    rest = np.where(is_certain, max(float(limits.eps), 1e-12), p.dtype.type(limits.eps))
+    floor = np.where(p == 0, rest, (p < limits.tiny) * least)  # a 0 may be what was left of 1 − q
+    if rarely(right := (p == t) & is_certain):  # as in PyTorch, a right certainty has no slope
+        p = np.where(right, value_of(p), p)
+    return _of_probabilities(p, t, floor, rest)
 
 
 @tensor_for_tensor
@@ -102,21 +125,8 @@ def binary_cross_entropy(input: Any, target: Any, *, reduction: Reduction = "mea
     given, t = matching("binary_cross_entropy", input, target)
     _check_probabilities(given, "input", "; for raw scores, use binary_cross_entropy_with_logits")
     _check_probabilities(t, "target")
-    p, z = in_dtype(given, working_dtype(given.dtype)), _logits_of(given)
-    if z is None:  # an upper bound, which keeps the gradient of a sigmoid further back within ±1
-        eps = p.dtype.type(np.finfo(given.dtype).eps)
-        if rarely(right := (p == t) & ((p == 0) | (p == 1))):  # as in PyTorch, a right certainty has no slope
-            p = np.where(right, value_of(p), p)
-        losses = _of_probabilities(p, t, np.where(p == 1, max(eps, 1e-12), eps))
-    else:
-        exact, least = one_minus_sigmoid(value_of(z)), np.finfo(given.dtype).tiny ** 0.25
-        saturated = (p < least) | (exact < least)
-        rest = in_dtype(exact, p.dtype) - (1 - value_of(p))
-        if rarely(saturated):  # 1 / (p (1 − p)) would overflow before the sigmoid's rule could undo it
-            losses = _of_probabilities(np.where(saturated, value_of(p), p), t, np.where(saturated, 1, rest))
-            losses = _bypass(losses, z, value_of(t), saturated)
-        else:
-            losses = _of_probabilities(p, t, rest)
+    p, source = in_dtype(given, working_dtype(given.dtype)), _logits_of(given)
+    losses = _losses_of_sigmoid(p, t, *source) if source else _losses_of_rounded(p, t, given.dtype)
     return in_dtype(reduced(losses, reduction), np.result_type(given, t))
 
 

@@ -100,13 +100,12 @@ def conv2d(
         raise ValueError(
             f"conv2d: the channels of the images {images.shape} do not match the weight {weight.shape}"
         )
-    height, width = weight.shape[2:]
+    window = (weight.shape[2] - 1) * gaps[0] + 1, (weight.shape[3] - 1) * gaps[1] + 1
     if padding == "same":
         if steps != (1, 1):
             raise ValueError('conv2d: padding="same" needs a stride of 1')
-        spans = (height - 1) * gaps[0], (width - 1) * gaps[1]
-        margins = [(span // 2, span - span // 2) for span in spans]
+        margins = [((span - 1) // 2, span // 2) for span in window]
     else:
         margins = [(n, n) for n in pair(0 if padding == "valid" else padding, "padding", least=0)]
-    inputs = batch_last(images, margins), weight.transpose(0, 2, 1, 3)
+    inputs = batch_last(images, window, margins), weight.transpose(0, 2, 1, 3)
     return batch_first(_convolve(*inputs, *([] if bias is None else [bias]), steps=steps, gaps=gaps), images)

@@ -27,11 +27,17 @@ _contiguous = declare(
 )
 
 
-def batch_last(images: Array, padding: Any, fill: float = 0) -> Array:
+def batch_last(images: Array, window: tuple[int, int], padding: Any, fill: float = 0) -> Array:
     if images.ndim not in (3, 4):
         raise ValueError(
             f"images must be (batch, channels, height, width), or lack the batch, not {images.shape}"
         )
+    for span, length, margins in zip(window, images.shape[-2:], padding):
+        if span > length + sum(margins):
+            raise ValueError(
+                f"a window that spans {span} does not fit into {length + sum(margins)}, for images of shape "
+                f"{images.shape}; use a smaller kernel, or more padding"
+            )
     x = _contiguous((images if images.ndim == 4 else images[None]).transpose(2, 1, 3, 0))
     if np.any(padding):
         return np.pad(x, [padding[0], (0, 0), padding[1], (0, 0)], constant_values=fill)

@@ -23,7 +23,8 @@ Reduction = Literal["mean", "sum", "none"]
 
 _NOT_ONE_HOT = (
     "cross_entropy: integer targets of the logits' own shape must be one-hot over two or more classes\n"
-    "Fix: give (batch, classes) logits and (batch,) labels"
+    "Fix: give (batch, classes) logits and (batch,) labels; for one logit, "
+    "use binary_cross_entropy_with_logits"
 )
 
 

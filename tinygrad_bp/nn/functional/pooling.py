@@ -19,7 +19,7 @@ def _windows(images: Array, kernel_size: Size, stride: Size | None, padding: Siz
     steps = sizes if stride is None else pair(stride, "stride")
     if any(2 * margin > size for margin, size in zip(margins, sizes)):
         raise ValueError(f"the padding {padding} must be at most half of the window {kernel_size}")
-    x = batch_last(images, [(n, n) for n in margins], fill)
+    x = batch_last(images, sizes, [(n, n) for n in margins], fill)
     return unfold(unfold(x, 2, sizes[1], steps[1]), 0, sizes[0], steps[0]).transpose(1, 4, 0, 2, 3, 5)
 
 
