@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Array
+from ..core.arrays import StandIn
 from ..core.memory import Forgotten
 from . import messages
 from .comparison import Comparison, compare, random_upstream
@@ -113,7 +114,9 @@ def _diagnosis(problem: Problem, found: Comparison, order: int, seed: int, label
     case = f"{label}: {messages.case(problem.names, problem.point)}"
     graph = problem.graph()
     for node in graph:
-        can_rerun = any(node.parents) and not any(isinstance(arg, Forgotten) for arg in node.args)
+        can_rerun = any(node.parents) and not any(
+            isinstance(x, Forgotten | StandIn) for x in (node.value, *node.args)
+        )
         if node.op is None or node.op.is_graph or not can_rerun:
             continue
         alone, positions = of_node(node)
@@ -138,6 +141,7 @@ def _diagnosis(problem: Problem, found: Comparison, order: int, seed: int, label
     lines += _plainest_findings(found, problem, seed)
     if not (problem.gradient or found.error):
         closed = [node.op.name for node in graph if node.op and node.op.is_graph]
+        closed += ["vmap" for node in graph if isinstance(node.value, StandIn)]
         lines.append(
             f"hint: the ops inside `{closed[0]}` are hidden; check without it to learn which is wrong"
             if closed

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core import Array
 from ..core.memory import Forgotten
+from ..transforms.batching import all_examples
 from .differences import EPSILON, Estimate, Slopes, Verdict, random_weights
 from .problem import Problem
 
@@ -64,7 +65,8 @@ def compare(problem: Problem, upstream: Sequence[Array], rng: np.random.Generato
             raise
         return Comparison(problem, upstream, error=None if has_holes else error)
 
-    values = [*problem.point, *outputs, *(n.value for n in graph if not isinstance(n.value, Forgotten))]
+    values = [*problem.point, *outputs, *(all_examples(n.value) for n in graph)]
+    values = [value for value in values if not isinstance(value, Forgotten)]
     epsilon = max(EPSILON, *(float(np.finfo(value.dtype).eps) for value in values))
     flat_upstream = np.concatenate(upstream, axis=None)
     slopes = Slopes(problem.flat_outputs, problem.point, flat_upstream, max(1, *map(_reach, values)), epsilon)

@@ -16,7 +16,7 @@ from ..core.interpreter import Interpreter
 from ..core.memory import Forgotten
 from ..core.modes import using
 from ..core.shares import Patch
-from .batching import Batched
+from .batching import Batched, all_examples
 
 _LIBRARIES = tuple(
     f"{folder}{Path('/')}" for folder in (Path(__file__).parent.parent, Path(np.__file__).parent)
@@ -69,9 +69,7 @@ def _made(result: Array, sources: Sequence[Array], elementwise: bool) -> str | N
     """What `result` holds that none of its sources did: in the same place, if the op is elementwise."""
 
     def values(item: Array) -> Array:
-        item = value_of(item)
-        while type(item) is Batched:
-            item = item.content.data
+        item = all_examples(value_of(item))
         return 0 if item is None or isinstance(item, Patch | Forgotten | StandIn) else item
 
     elementwise = elementwise and type(value_of(result)) is not Batched

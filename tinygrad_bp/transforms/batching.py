@@ -75,7 +75,12 @@ class Batched(Lowering):
 
     def bind(self, primitive: Primitive, operands: Sequence[Array], options: dict[str, Any]) -> Array:
         shape, dtype = primitive.type_of(*operands, **options)
-        result = _RULES[primitive](self.batch, *operands, **options)
+        rule = _RULES[primitive]
+        if _commutes_with_total(primitive, options) and (total := self.content.total):
+            compute = partial(rule, self.batch, self.duplicate(), **options)
+            result: Array = _Content(compute, lambda: primitive(total(), **options))
+        else:
+            result = rule(self.batch, *operands, **options)
         if primitive is kinds.check:
             return result
         content = result if type(result) is _Content else _Content(lambda: result)
@@ -112,6 +117,16 @@ class Batched(Lowering):
 
     def __repr__(self) -> str:
         return f"<{self.batch.size} {self.dtype} arrays of shape {self.shape}>"
+
+
+def all_examples(x: Array) -> Array:
+    """The array under every batch, with an axis for each."""
+    return all_examples(x.content.data) if type(x) is Batched else x
+
+
+def _commutes_with_total(primitive: Primitive, options: dict[str, Any]) -> bool:
+    is_sum = primitive is kinds.reduce and options["ufunc"] is np.add
+    return is_sum or primitive is kinds.reshape or primitive is kinds.transpose
 
 
 def _entry_by_entry(primitive: Primitive, batch: Batch, *xs: Array, **options: Any) -> Array:

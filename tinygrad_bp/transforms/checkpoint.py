@@ -1,6 +1,6 @@
 """Trading time for memory: forget a function's graph, and build it again when the gradient needs it."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn, ParamSpec, TypeVar
@@ -39,16 +39,19 @@ class _Run(Interpreter):
     def __init__(self, diary: _Diary) -> None:
         super().__init__()
         self.diary, self.since = diary, next_serial()
+        self.originals: dict[Tensor, Tensor] = {}  # for each handle on a captured tensor
 
     def is_from_outside(self, tensor: Tensor) -> bool:
         node = own_node(tensor)
         return node.serial < self.since and node.holder() is tensor
 
     def entry(self, op: Op, operands: Sequence[Array], options: Options) -> int:
-        def which(item: object) -> Hashable:
-            return id(item) if isinstance(item, Tensor) and item in self.diary.tensors else None
+        def which(item: object) -> object:
+            return ("tensor", id(self.originals.get(item))) if isinstance(item, Tensor) else item
 
-        return hash(fingerprint((op.name, operands, options), which))
+        # A ticket, and any other object, is made anew in each run.
+        given = tree_map(which, (op.name, operands, options | {"ticket": None}))
+        return hash(fingerprint(given, lambda item: None))
 
 
 class _FirstRun(_Run):
@@ -56,13 +59,14 @@ class _FirstRun(_Run):
         if tensor not in self.diary.tensors and self.is_from_outside(tensor):
             with using(interpreter=self.outer):
                 self.diary.tensors[tensor] = alias(tensor)
+            self.originals[tensor] = self.originals[super().resolve(tensor)] = tensor
         return super().resolve(tensor)
 
     def apply(self, op: Op, operands: Sequence[Array], options: Options) -> Array:
         for leaf in leaves([operands, options]):
             if isinstance(leaf, Tensor):
                 self.resolve(leaf)
-        self.diary.ops.append(self.entry(op, operands, {**options, "ticket": None}))
+        self.diary.ops.append(self.entry(op, operands, options))
         if op.forward is draw_uniform:
             self.diary.tickets.append(options.setdefault("ticket", Ticket()))
         return super().apply(op, operands, options)
@@ -73,8 +77,12 @@ class Replay(_Run):
 
     def __init__(self, diary: _Diary) -> None:
         super().__init__(diary)
+        while self.outer and self.outer.uses_stand_ins():  # a batched backward pass still replays one run
+            self.outer = self.outer.outer
         self._ops, self._tickets = iter(diary.ops), iter(diary.tickets)
         self._copies = {tensor: alias(then) for tensor, then in diary.tensors.items()}
+        for tensor, copy in self._copies.items():
+            self.originals[tensor] = self.originals[copy] = tensor
 
     def resolve(self, tensor: Tensor) -> Tensor:
         if tensor not in self._copies and self.is_from_outside(tensor):
@@ -82,7 +90,7 @@ class Replay(_Run):
         return self._copies.get(tensor, tensor)
 
     def apply(self, op: Op, operands: Sequence[Array], options: Options) -> Array:
-        if next(self._ops, None) != self.entry(op, operands, {**options, "ticket": None}):
+        if next(self._ops, None) != self.entry(op, operands, options):
             _differs()
         if op.forward is draw_uniform:
             options.setdefault("ticket", Ticket()).state = next(self._tickets).state

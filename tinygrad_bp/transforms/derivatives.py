@@ -13,12 +13,12 @@ import numpy as np
 
 from ..core import Array, Node, Tensor
 from ..core.access import node_of, value_of
-from ..core.arrays import as_array
 from ..core.discards import any_nan
 from ..core.graph import topological_order
 from ..core.modes import current_modes
+from ..ops.registry import operand
 from ..trees import leaves, paired, tree_map, with_leaves
-from .batching import Batched
+from .batching import Batched, all_examples
 from .mapping import Mapper
 from .scope import Scope, weighted_sum
 
@@ -52,7 +52,7 @@ class _Call(Scope):
         output = output[0] if has_aux else output
         if output is None:
             raise TypeError("the function returned None, which has no derivative")
-        self.output = tree_map(_numeric, output)
+        self.output = tree_map(operand, output)
         if self.originals:
             self._refuse_bypassed_arguments()
 
@@ -73,18 +73,18 @@ class _Call(Scope):
         for out, weight in paired(outputs, weights):
             if np.shape(weight) != out.shape:
                 raise ValueError(f"a {what} has the shape {np.shape(weight)}, but needs {out.shape}")
-            pairs.append((out, _numeric(weight if _is_recorded(weight) else value_of(weight))))
+            pairs.append((out, operand(weight if _is_recorded(weight) else value_of(weight))))
         return self.gradient(self.run(weighted_sum, pairs), variables)
 
     def rows(self, out: Array, variables: list[Node]) -> list[Array]:
         """The gradient of each entry of `out`, stacked, from one backward pass for each batch of entries."""
         order = topological_order(node_of(out), self.since) if isinstance(out, Tensor) else {}
         values = [node.value for node in order if order[node]]
-        at_once = max(_NUMBERS_AT_ONCE // (1 + sum(math.prod(value.shape) for value in values)), 1)
-        if any(type(value) is Batched and not value.batch.is_open for value in values) and self.is_nested(
-            order
-        ):
-            at_once = 1  # `vmap` cannot record on top of another that has ended
+        numbers = sum(math.prod(all_examples(value).shape) for value in values)
+        at_once = max(_NUMBERS_AT_ONCE // (1 + numbers), 1)
+        has_batches = any(type(value) is Batched and not value.batch.is_open for value in values)
+        if has_batches and self.is_nested(order):
+            at_once = 1  # recording under a `vmap` that has ended would spread its weights over the examples
 
         def batch(start: int) -> list[Array]:
             count = min(at_once, out.size - start)
@@ -94,10 +94,7 @@ class _Call(Scope):
                 return [g[None] for g in self.gradient(out, variables, chosen[0].astype(out.dtype), used)]
             mapper = Mapper(count)
             seed, used = mapper.batch.of(chosen.astype(out.dtype)), mapper.batch.of(chosen)
-            try:
-                return mapper.run(lambda: [*map(mapper.leave, self.gradient(out, variables, seed, used))])
-            finally:
-                mapper.batch.is_open = False
+            return mapper.run(lambda: [*map(mapper.leave, self.gradient(out, variables, seed, used))])
 
         batches = [batch(start) for start in range(0, out.size, at_once)]
         if len(batches) == 1:
@@ -108,11 +105,7 @@ class _Call(Scope):
 
 
 def _is_recorded(tree: Any) -> bool:
-    return current_modes().recording and any(getattr(leaf, "requires_grad", False) for leaf in leaves(tree))
-
-
-def _numeric(leaf: Any) -> Array:
-    return leaf if hasattr(leaf, "shape") else as_array(leaf, copy=False)
+    return current_modes().recording and any(isinstance(x, Tensor) and x.requires_grad for x in leaves(tree))
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..core import Array, Node, Op, Tensor, declare
-from ..core.access import node_of, value_of
+from ..core.access import node_of, op_of, value_of
 from ..core.arrays import as_array, top_stand_in
 from ..core.graph import Options, next_serial
 from ..core.interpreter import Interpreter, at_work
@@ -40,12 +40,19 @@ _share: Callable[..., Array] = declare(
 _total: Callable[..., Array] = declare(
     lambda x, batch: batch.total(x), lambda g, out, x, batch: _share(g, batch=batch), name="vmap_total"
 )
-_BORDER = {vars(function)["op"] for function in (_enter, _leave, _share, _total)}
+_BORDER = {*map(op_of, (_enter, _leave, _share, _total))}
 
 
 def _level(x: Array) -> int:
     value = value_of(x)
     return value.level if type(value) is Batched else 0
+
+
+def _open_level(value: Array) -> int:
+    """The level under the batches that have ended."""
+    while type(value) is Batched and not value.batch.is_open:
+        value = value.content.data
+    return _level(value)
 
 
 class Mapper(Interpreter):
@@ -62,8 +69,11 @@ class Mapper(Interpreter):
         return True
 
     def run(self, function: Callable[[], T]) -> T:
-        with using(interpreter=self, in_transform=True):
-            return function()
+        try:
+            with using(interpreter=self, in_transform=True):
+                return function()
+        finally:
+            self.batch.is_open = False
 
     def shared(self, x: Array, level: int) -> Array:
         """`x` for each example of the batches up to `level`, if a gradient has to find its way back to it."""
@@ -71,6 +81,15 @@ class Mapper(Interpreter):
             for batch in self.batches[_level(x) : level]:
                 x = _share(x, batch=batch)
         return x
+
+    def shared_underneath(self, x: Array) -> Array:
+        """The same in the backward pass of a `vmap` that has ended, whose batch lies on top of ours."""
+        if not (isinstance(x, Tensor) and x.requires_grad) or _open_level(value_of(x)) >= self.batch.level:
+            return x
+        value = value_of(x)
+        if type(value) is Batched and not value.batch.is_open:
+            return _enter(self.shared_underneath(_leave(x, batch=value.batch)), batch=value.batch)
+        return self.shared(x, self.batch.level)
 
     def enter(self, x: Array) -> Array:
         return _enter(self.shared(x, self.batch.level - 1), batch=self.batch)
@@ -92,7 +111,7 @@ class Mapper(Interpreter):
         if type(top) is not Batched:
             return super().apply(op, operands, options)
         if not top.batch.is_open:
-            top.refuse("the derivative of a `vmap` that has ended", "put that `vmap` inside this one")
+            return super().apply(op, [*map(self.shared_underneath, operands)], options)
         result = super().apply(op, [self.shared(x, top.level) for x in operands], options)
         if result.requires_grad and _level(result) < top.level:  # the op ignored what was batched
             node = node_of(result)
@@ -122,7 +141,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     def mapped(*args: Any, **options: Any) -> Any:
         given = leaves((args, options))
         axes = _axis_for_each((in_axes, 0), (args, options), "in_axes")
-        inputs = [x if axis is None else _examples_first(x, axis) for x, axis in zip(given, axes)]
+        inputs = [_whole(x) if axis is None else _examples_first(x, axis) for x, axis in zip(given, axes)]
         sizes = {len(x) for x, axis in zip(inputs, axes) if axis is not None}
         if len(sizes) != 1:
             raise ValueError(f"vmap needs one number of examples along `in_axes`, but found {sorted(sizes)}")
@@ -137,10 +156,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                 output, [_stacked(mapper, out, axis) for out, axis in zip(leaves(output), axes_out)]
             )
 
-        try:
-            return tree_map(_finished, mapper.run(run))
-        finally:
-            mapper.batch.is_open = False
+        return tree_map(_finished, mapper.run(run))
 
     return in_place_of(f, mapped, vmap, in_axes=in_axes, out_axes=out_axes)
 
@@ -153,6 +169,11 @@ def _axis_for_each(axes: Any, tree: Any, what: str) -> list[int | None]:
     if own is None or theirs is None or dict(own).keys() != dict(theirs).keys():
         raise ValueError(f"`{what}` has {axes!r} for something nested like {tree_map(lambda _: ..., tree)}")
     return [axis for key, item in branches(tree) or () for axis in _axis_for_each(axes[key], item, what)]
+
+
+def _whole(x: Any) -> Any:
+    """An ndarray could not be indexed by a batch."""
+    return Tensor(x) if x.__class__ is np.ndarray and x.dtype.kind in "biuf" else x
 
 
 def _examples_first(x: Any, axis: int) -> Array:
@@ -168,6 +189,8 @@ def _stacked(mapper: Mapper, out: Any, axis: int | None) -> Array:
             raise ValueError("`out_axes` is None for a result that differs from example to example")
         return out
     stacked = mapper.leave(out if isinstance(out, Tensor) else wrap(as_array(out, copy=False), Node(False)))
+    if not -stacked.ndim <= axis < stacked.ndim:
+        raise ValueError(f"`out_axes` has {axis} for a result of shape {stacked.shape[1:]}")
     return (np.moveaxis(stacked, 0, axis) if axis else stacked).copy()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from ..core.tensor import wrap
 from ..ops.registry import floating
 from ..trees import tree_map
 
-_VARIABLE = Op("variable", lambda x: x, [lambda g, out, x: g], elementwise=True)
+_VARIABLE = Op("variable", lambda x: x, (lambda g, out, x: g,), elementwise=True)
+_ORIGINALS: WeakKeyDictionary[Node, Node] = WeakKeyDictionary()  # a variable → the leaf that it stands for
 
 
 def as_tensors(node: Node) -> tuple[Array, Sequence[Array]]:
@@ -36,7 +38,7 @@ def weighted_sum(pairs: Iterable[tuple[Array, Array]], used: Sequence[Array] | N
     total: Any = 0.0
     for i, (out, weight) in enumerate(pairs):
         if isinstance(out, Tensor) and out.requires_grad:
-            op = Op("seed", np.positive, [partial(_times, weight)], elementwise=True)
+            op = Op("seed", np.positive, (partial(_times, weight),), elementwise=True)
             zeros = np.zeros_like(value_of(out))  # only the sum's gradient matters
             seeded: Any = wrap(zeros, Node(True, op, [node_of(out)], [value_of(out)], {}, zeros))
             total = total + (seeded if used is None else np.where(used[i], seeded, 0)).sum()
@@ -60,8 +62,11 @@ class Scope:
         parent = node_of(source) if source.requires_grad and self.caller_records else None
         node = Node(True, _VARIABLE, [parent], [value], {}, value)
         node.name = source.name
-        if source.requires_grad and node_of(source).op is None:
-            self.originals.add(node_of(source))
+        if source.requires_grad:  # in `hessian`, the source is itself a variable
+            original = _ORIGINALS.get(node_of(source), node_of(source))
+            if original.op is None:
+                self.originals.add(original)
+                _ORIGINALS[node] = original
         return wrap(value, node)
 
     def run(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
