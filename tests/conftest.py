@@ -1,4 +1,7 @@
 import os
+import pkgutil
+from contextlib import suppress
+from importlib import import_module
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +13,11 @@ common = {"deadline": None, "database": None, "suppress_health_check": [HealthCh
 settings.register_profile("quick", derandomize=True, max_examples=60, **common)
 settings.register_profile("long", derandomize=False, max_examples=2000, **common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+# Hypothesis draws on the constants of whatever is imported, which must not depend on the tests' order.
+for module in pkgutil.walk_packages(tb.__path__, "tinygrad_bp.", onerror=lambda name: None):
+    with suppress(ModuleNotFoundError):  # an optional dependency
+        import_module(module.name)
 
 threadpool_limits(1)  # the tests run in several processes, whose BLAS threads would fight
 

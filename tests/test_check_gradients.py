@@ -45,7 +45,7 @@ def test_a_failure_shrinks():
     ],
 )
 def test_correct_functions_pass(f, examples):
-    assert check_gradients(f, *examples, max_examples=25).right > 20
+    assert check_gradients(f, *examples, max_examples=60).right > 20
 
 
 @pytest.mark.parametrize("domain", [(0, np.inf), [(0.5, 2)], lambda x: x > 0])

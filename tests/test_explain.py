@@ -175,3 +175,19 @@ def test_convolution_pooling_and_normalisation_are_written_out():
         assert_allclose(got, expected, atol=1e-12)
     with pytest.raises(IndexError, match="label -1"):
         by_hand(x, w, labels - 1)
+
+
+@np.errstate(all="ignore")
+def test_a_rare_case_that_the_example_lacked_is_refused_or_written_out():
+    def f(z):
+        return F.binary_cross_entropy(tb.sigmoid(z), np.zeros(2))
+
+    saturated = np.array([17.0, 900.0])
+    with pytest.raises(AssertionError, match="rare case"):
+        from_text(tb.explain(f, leaf([1.0, 2.0])))(saturated)
+    assert_allclose(from_text(tb.explain(f, leaf(saturated)))(saturated)[1], [[0.5, 0.5]], rtol=1e-7)
+
+
+@pytest.mark.parametrize("f", [tb.jit(np.sin), tb.checkpoint(np.sin)])
+def test_a_transformed_numpy_function_is_explained(f):
+    assert tb.explain(f, leaf(1.0))(0.0) == (0, (1,))

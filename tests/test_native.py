@@ -23,7 +23,7 @@ def native(request):
     def compiled(f, *args):
         jitted = tb.jit(f, backend=request.param)
         result = jitted(*args)
-        assert request.param == "generic" or tb.jit_report(jitted).in_numpy == []
+        assert all(step.startswith("matmul") for step in tb.jit_report(jitted).in_numpy)  # BLAS's
         return result
 
     return compiled

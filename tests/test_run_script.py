@@ -52,7 +52,7 @@ def test_setting_up_goes_on_where_pygraphviz_has_no_wheel(command, tmp_path, mon
     def pip(arguments, cwd):
         if any("pygraphviz" in word or "draw" in word for word in arguments[1:]):
             return 1
-        installed.extend(arguments)
+        installed.extend(arguments[1:])
         return 0
 
     monkeypatch.setitem(script["install"].__globals__, "VENV", tmp_path)
@@ -60,5 +60,5 @@ def test_setting_up_goes_on_where_pygraphviz_has_no_wheel(command, tmp_path, mon
     monkeypatch.setattr(subprocess, "call", pip)
     script["install"](script["COMMANDS"][command][0])
     assert "without pygraphviz" in capsys.readouterr().err
-    assert "--editable" in installed
-    assert any(word.startswith("hypothesis") for word in installed[1:]) == (command != "demo")
+    assert "--editable" in installed and any(word.startswith("llvmlite") for word in installed)
+    assert any(word.startswith("hypothesis") for word in installed) == (command != "demo")

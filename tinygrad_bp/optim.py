@@ -75,20 +75,20 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
-        lr, steps = self.lr, value_of(self._steps).tolist()
+        lr, steps = self.lr, value_of(self._steps).copy()
         for i, value, g in with_gradients(self.params):
-            steps[i], buffers = steps[i] + 1, self._buffers[i]
+            steps[i] = step = steps.item(i) + 1
+            buffers = self._buffers[i]
             state = {name: value_of(buffer) for name, buffer in buffers.items()} if buffers else {}
-            change, state = self._update(
-                value, g.astype(np.float32) if g.itemsize == 2 else g, lr, steps[i], state
-            )
+            g = g.astype(np.float32) if g.itemsize == 2 else g  # float16 would round g² and eps to 0
+            change, new_state = self._update(value, g, lr, step, state)
+            new_value = reusing(change, np.add, change, value)
             # In a loaded file's layout: a product's rounding can depend on it, and resuming is exact.
-            assign(
-                self.params[i], reusing(change, np.add, change, value).astype(value.dtype, "C", copy=False)
-            )
+            assign(self.params[i], new_value.astype(value.dtype, "C", copy=False))
             for name in buffers:
-                assign(buffers[name], state[name])
-        assign(self._steps, (np.array if type(lr) is float else np.stack)(steps))
+                if new_state[name] is not state[name]:
+                    assign(buffers[name], new_state[name])
+        assign(self._steps, steps)
 
     def _update(self, value: Array, g: Array, lr: float, step: int, state: State) -> tuple[Array, State]:
         """What to add to the value, as a new array, and the new state.
@@ -181,7 +181,7 @@ class Adam(Optimizer):
         to_mean = (1 - self.beta1) / (1 - self.beta1**step)
         to_root_mean = ((1 - self.beta2) / (1 - self.beta2**step)) ** 0.5
         g = self._decayed(g, value)
-        total, x = _decayed_sum(state["sum"], self.beta1, g), g * g
+        total, x = _decayed_sum(state["sum"], self.beta1, g), np.square(g)
         squares = _decayed_sum(state["square_sum"], self.beta2, x)
         x = reusing(x, np.sqrt, squares)
         x = reusing(x, np.add, x, self.eps / to_root_mean)

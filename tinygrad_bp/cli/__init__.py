@@ -55,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--recipe", choices=RECIPES, help="modern (default): ReLU and Adam; textbook: sigmoids and SGD")
     add("--save", type=Path, metavar="FILE", help="write a checkpoint after each epoch")
     add("--resume", type=Path, metavar="FILE", help="continue from a checkpoint, with its settings")
-    add("--threads", type=count, metavar="N", help="for matrix products (default: 1, best on a busy machine)")
+    add("--threads", type=count, metavar="N", help="to compute with (default: 1, best on a busy machine)")
 
     add = trainer.add_argument_group("overrides of the recipe (defaults: modern; textbook)").add_argument
     add("--epochs", type=count, metavar="N", help="in all, counting resumed ones (10; 100)")

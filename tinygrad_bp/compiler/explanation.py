@@ -11,12 +11,15 @@ from ..core.access import own_node, value_of
 from ..core.discards import gradients
 from ..core.graph import leading_to, topological_order
 from ..core.modes import using
+from ..transforms.wrapping import unwrapped
 from ..trees import fingerprint, leaves_with_paths, tree_map
 from .instructions import Instruction
 from .source import numpy_name, run_source
 from .standalone import StandaloneWriter
 from .symbols import Symbol
 from .trace import STATIC, Slot, Trace, is_array, refusing_randomness, trace_purely
+
+_NOT_RARE = 'assert not {}, "a rare case; call explain with these values"'
 
 
 class Explanation:
@@ -61,6 +64,7 @@ class _Code(str):
 
 
 def _signature_of(f: Any, count: int, options: dict[str, Any]) -> inspect.Signature:
+    f = inspect.unwrap(unwrapped(f), stop=lambda f: type(f).__module__.startswith("numpy"))
     if not type(f).__module__.startswith("numpy"):
         return inspect.signature(getattr(f, "forward", f))
     # NumPy's own signatures are missing, or list defaults that cannot be passed back.
@@ -98,12 +102,13 @@ def explain(f: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation
     returned, aliases = _name_results(writer, trace, grads, ends)
     value = _plain(value_of(trace.output))
 
-    results = [value, *(_plain(grads.get(node)) for node in ends), *tape.checks]
+    results = [value, *(_plain(grads.get(node)) for node in ends), *tape.checks, *tape.rare]
     steps = [*writer.assignments([x for x in results if type(x) is Instruction], inputs)]
+    forms = dict.fromkeys(tape.checks, "{}") | dict.fromkeys(tape.rare, _NOT_RARE)
     code = [
         (
             step.position < (tape.end_of_forward or 0),
-            text if step in tape.checks else f"{writer.name(step)} = {text}",
+            forms.get(step, f"{writer.name(step)} = {{}}").format(text),
         )
         for step, text, _ in steps
     ]

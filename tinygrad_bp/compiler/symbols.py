@@ -101,7 +101,11 @@ class Symbol(Lowering):
         """No, with a check that sends the call to a careful trace if that turns out wrong."""
         if self.tape.readable:  # code for a reader has the rare lines only if the example needs them
             self.tape.evaluate([self.content])
-            return bool(np.any(self.tape.examples[self.content]))
+            holds, call = bool(np.any(self.tape.examples[self.content])), self.content.call
+            is_nan = call.function is np.not_equal and call.args[0] is call.args[1]  # which would show anyway
+            if not holds and not is_nan:
+                self.tape.rare.append(self.any().content)
+            return holds
         if not self.tape.careful:
             kinds.check(self, self, error=Unexpected, message="")
         return self.tape.careful

@@ -21,6 +21,7 @@ class Tape:
         self.readable = readable  # note NumPy's calls as they are, for `explain`
         self.instructions: list[Instruction] = []
         self.checks: list[Instruction] = []
+        self.rare: list[Instruction] = []  # if readable: the conditions that the code takes to be false
         self.draws: list[Instruction] = []
         self.failures: list[
             Exception

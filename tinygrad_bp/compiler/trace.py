@@ -119,10 +119,14 @@ class Trace(Interpreter):
             if self.tape.readable:
                 raise TraceError("cannot write out a random draw, such as that of `dropout`; call eval()")
             return Symbol(self.tape, self.tape.draw(options["shape"]))
-        if self.tape.readable and not _is_short(op.forward):
-            self.op_names[op.forward] = op.name
-            op = replace(op, forward=partial(_as_one_call, op.forward))
-        return super().apply(op, [self.resolve(x) if isinstance(x, Tensor) else x for x in operands], options)
+        operands = [self.resolve(x) if isinstance(x, Tensor) else x for x in operands]
+        if not self.tape.readable or _is_short(op.forward):
+            return super().apply(op, operands, options)
+        self.op_names[op.forward] = op.name
+        result = super().apply(replace(op, forward=partial(_as_one_call, op.forward)), operands, options)
+        if isinstance(result, Tensor) and result.requires_grad:
+            own_node(result).op = op  # a loss may look at which op made its input
+        return result
 
     def apply_rules(self, node: Node, g: Array, wanted: Order, out: Array, args: Sequence[Array]) -> Shares:
         try:

@@ -25,13 +25,16 @@ _REAL_TYPES = frozenset("?bhilqnpBHILQNPefd")
 class StandIn:
     """Answers NumPy's calls as an ndarray does, but has no numbers of its own to show.
 
-    The engine runs on stand-ins as it does on arrays, and asks only these two things more of them.
+    The engine runs on stand-ins as it does on arrays, and asks little more of them.
     """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     ndim: int
     level: int  # of two stand-ins that meet, the one of the higher level answers
+
+    def __copy__(self) -> Self:
+        raise NotImplementedError
 
     def rarely(self) -> bool:
         raise NotImplementedError
@@ -44,9 +47,11 @@ class StandIn:
 def top_stand_in(items: Any, top: Any = None) -> Any:
     """The stand-in of the highest level among `items`, or in the tuples and lists among them, or `None`."""
     for item in items:
-        if issubclass(type(item), StandIn):
+        if (kind := type(item)) is np.ndarray:
+            continue
+        if issubclass(kind, StandIn):
             top = item if top is None or item.level > top.level else top
-        elif type(item) in (tuple, list):
+        elif kind is tuple or kind is list:
             top = top_stand_in(item, top)
     return top
 

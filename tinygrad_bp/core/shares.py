@@ -70,7 +70,7 @@ def fitted(share: Array, node: Node, position: int) -> Array:
         share = np.asarray(share)
     shape, out_shape = getattr(share, "shape", None), node.value.shape
     if shape == out_shape and shape[1:] == arg.shape != shape:  # the usual case
-        share = share.sum(axis=0) if shape[0] <= LONG and share.dtype.itemsize > 2 else accurate_sum(share, 0)
+        share = _sum_of_rows(share)
     elif shape != arg.shape:
         batched = len(arg.shape) >= 2 and shape == out_shape[:-2] + arg.shape[-2:]
         if shape is None or not (shape == out_shape or batched) or not _broadcasts(arg.shape, shape):
@@ -81,6 +81,14 @@ def fitted(share: Array, node: Node, position: int) -> Array:
     if share.dtype.kind == "c":
         raise bad_share(node, position, "complex numbers")
     return in_dtype(share, working_dtype(arg.dtype))
+
+
+def _sum_of_rows(x: Array) -> Array:
+    if type(x) is not np.ndarray or len(x) > LONG or x.dtype.char not in "fd":
+        return accurate_sum(x, 0)
+    if x.ndim == 2 and x.size > 4 * LONG and x.flags.forc:  # BLAS is several times as fast
+        return np.ones(len(x), x.dtype) @ x
+    return np.add.reduce(x, 0)
 
 
 def _broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:

@@ -21,7 +21,7 @@ def lowered_by(lowering: Function) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         @wraps(function)
         def call(*args: Any, **options: Any) -> Array:
-            is_plain = top_stand_in((*args, *options.values())) is None
+            is_plain = top_stand_in((*args, *options.values()) if options else args) is None
             return (function if is_plain else lowering)(*args, **options)
 
         vars(call)["on_arrays"] = function
@@ -40,6 +40,7 @@ def opaque(function: Function) -> Function:
 
 
 masked = lowered_by(lambda x, mask: np.where(mask, x, x.dtype.type(0)))(routines.masked)
+contiguous = lowered_by(lambda x: x)(np.ascontiguousarray)  # where a stand-in lies is not up to us
 windows_view = lowered_by(kinds.unfold)(routines.windows_view)
 add_windows = lowered_by(kinds.fold)(routines.add_windows)
 

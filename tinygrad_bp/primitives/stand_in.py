@@ -237,9 +237,10 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))
 
-    def item(self) -> Self:
+    def item(self, *position: int) -> Self:
         """Stands for a Python number."""
-        number: Self = self.reshape(()).astype(_NUMBER_TYPES[self.dtype.kind], copy=False)
+        entry = self.ravel()[position[0]] if len(position) == 1 else self[position].reshape(())
+        number: Self = entry.astype(_NUMBER_TYPES[self.dtype.kind], copy=False)
         return number.duplicate(_NUMBER_TYPES[self.dtype.kind])
 
     def tolist(self) -> Any:

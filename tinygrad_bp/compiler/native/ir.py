@@ -275,4 +275,5 @@ class Kernel:
 
     def text(self, name: str) -> str:
         body = "\n".join(self.lines)
-        return f"define i32 @{name}(ptr %arrays, ptr %places, ptr %board) #0 {{\n{body}\nret i32 0\nfailed:\nret i32 1\n}}\n"
+        head = f"define i32 @{name}(ptr %arrays, ptr %places, ptr %board) #0"
+        return f"{head} {{\n{body}\nret i32 0\nfailed:\nret i32 1\n}}\n"

@@ -13,7 +13,7 @@ from ...core import Array, declare
 from ...core.dispatch import Function
 from ...core.shares import accurate_sum
 from ...ops.registry import floating, in_float32, operand, reusing, tensor_for_tensor
-from ...primitives.bridges import add_windows, windows_view, with_items
+from ...primitives.bridges import add_windows, contiguous, windows_view, with_items
 from ...primitives.routines import count_windows
 from .calls import drawn_whole
 from .images import Size, batch_first, batch_last, pair
@@ -25,7 +25,7 @@ def _patches(x: Array, kernel_shape: tuple[int, ...], steps: Pair, gaps: Pair) -
     """For each output row, a matrix with one window of the images in each column."""
     _, height, channels, width = kernel_shape
     across = windows_view(x, axis=2, size=width, step=steps[1], dilation=gaps[1]).swapaxes(2, 3)
-    lines = across.reshape(len(x), channels * width, across.shape[3] * across.shape[4])  # the only copy
+    lines = contiguous(across).reshape(len(x), channels * width, across.shape[3] * across.shape[4])
     return _down(lines, height, steps[0], gaps[0])
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, declare
+from ...primitives.bridges import contiguous
 
 Size = int | tuple[int, int]
 
@@ -21,10 +22,7 @@ def pair(size: Any, name: str, least: int = 1) -> tuple[int, int]:
     return int(sizes[0]), int(sizes[1])
 
 
-# Merging the axes copies unless they are in order already, so unlike np.ascontiguousarray it can be traced.
-_contiguous = declare(
-    lambda x: x.reshape(x.size).reshape(x.shape), lambda g, out, x: g, name="contiguous", elementwise=True
-)
+_contiguous = declare(lambda x: contiguous(x), lambda g, out, x: g, name="contiguous", elementwise=True)
 
 
 def batch_last(images: Array, window: tuple[int, int], padding: Any, fill: float = 0) -> Array:
