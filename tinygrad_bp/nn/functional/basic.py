@@ -10,18 +10,20 @@ from ...ops.activations import sigmoid
 from ...ops.indexing import take
 from ...ops.products import as_rows
 from ...ops.registry import floating, in_float32, operand, same_kind, tensor_for_tensor
-from ...primitives.bridges import refuse_any
+from ...primitives.bridges import lowered_by, refuse_any
 from ...random import uniform
 from .calls import drawn_whole
 
 _LINEAR_HINT = "the input's last axis must have the layer's in_features entries"
+
+_outer = lowered_by(np.outer)(lambda a, b: a[:, None] * b)  # the same, with less ado
 
 # One node in place of three, and a weight gradient that comes out in the weight's own layout.
 _linear = declare(
     lambda x, weight, *bias: x @ weight.T + bias[0] if bias else x @ weight.T,
     joint_rule=lambda needs, g, out, x, weight, *bias: [
         g @ weight if needs[0] else None,
-        (np.outer(g, x) if x.ndim == 1 else g.T @ x) if needs[1] else None,
+        (_outer(g, x) if x.ndim == 1 else g.T @ x) if needs[1] else None,
         *([g] if bias else []),
     ],
     name="linear",
