@@ -1,9 +1,11 @@
 """Putting steps into shared loops, so that a value goes from one to the next without a trip to memory."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
+from .arithmetic import IN_C
 from .tasks import Access, InNumPy, Step, Task
 from .views import Buffer, View
 
@@ -58,6 +60,7 @@ class _Dependencies:
 def fused(tasks: list[Task]) -> list[Loop]:
     """The tasks in loops, in an order in which they can run."""
     links = _Dependencies(tasks)
+    tasks = _with_calls_together(tasks, links)
     early: dict[Task, None] = {}  # numbers that depend only on the inputs, such as a step size
     for task in tasks:
         if type(task) is Step and task.size == 1 and all(earlier in early for earlier in links.before[task]):
@@ -81,6 +84,21 @@ def fused(tasks: list[Task]) -> list[Loop]:
             ):
                 loop.unstored.add(task)
     return loops
+
+
+def _with_calls_together(tasks: list[Task], links: _Dependencies) -> list[Task]:
+    """Put functions of the same number side by side, as sin(x) and its slope cos(x).
+
+    A chain of numbers makes the processor wait for each in turn, and meanwhile the second costs nothing.
+    """
+    groups: dict[Hashable, list[Task]] = {}
+    for task in tasks:
+        is_call = type(task) is Step and task.size == 1 and task.operation in IN_C and len(task.reads) == 1
+        group = groups.setdefault((*task.reads, *links.before[task]) if is_call else task, [])
+        if group:
+            links.after[task][group[0]] = links.before[group[0]][task] = True
+        group.append(task)
+    return [task for group in groups.values() for task in reversed(group)]
 
 
 def _into_readers(tasks: list[Task], links: _Dependencies, early: dict[Task, None]) -> dict[Task, Loop]:
