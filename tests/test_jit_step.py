@@ -371,3 +371,24 @@ def test_the_report(backend):
     assert tb.jit_report(model).backend == "numpy"
     with pytest.raises(ValueError, match="native, generic, numpy"):
         tb.jit(np.exp, backend="gpu")
+
+
+def test_slices_of_data_gradients_and_arrays_are_updated_in_place():
+    def outcome(wrap):
+        w, b = leaf(np.arange(6.0).reshape(2, 3)), leaf([1.0, 2.0])
+
+        def step(x):
+            (w * w * b[:, None]).sum().backward()
+            w.grad[1:] *= 0.5
+            w.data[0] -= w.grad[1]
+            b.grad[:] = 0
+            b.data[...] = 3
+            x = x.copy()
+            x[:] = x[::-1]
+            x[1:][1] += 10
+            return x
+
+        step = wrap(step)
+        return [step(np.arange(3.0)) for _ in range(2)], w.numpy(), w.grad, b.numpy(), b.grad
+
+    np.testing.assert_equal(outcome(tb.jit), outcome(lambda f: f))

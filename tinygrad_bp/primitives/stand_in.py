@@ -24,6 +24,7 @@ from ..trees import tree_map
 from .indexing import converted, layout_of, stretched, written
 from .kinds import Member, Primitive, Shape, joint_shape
 from .lowering import COMPARISONS, LOWERINGS, elementwise, result_type
+from .routines import never_repeats
 
 _ABOUT_SHAPE = {np.shape, np.ndim, np.size, np.tril_indices_from, np.triu_indices_from}
 _VALUES_DECIDE_SHAPE = {np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.extract, np.compress}
@@ -69,6 +70,7 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
         self.memory: Memory | None = None
         self.base: Memory | None = None
         self._writes_seen = 0
+        self._cut_from: tuple[Lowering, Any] | None = None  # the array and the index, if it is a slice
 
     # What a subclass provides
 
@@ -104,9 +106,8 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
 
     def duplicate(self, kind: type = np.ndarray) -> Self:
         copy = object.__new__(type(self))
-        vars(copy).update(
-            vars(self), _content=self.content, kind=kind, memory=None, base=None, _writes_seen=0
-        )
+        vars(copy).update(vars(self), _content=self.content, kind=kind)
+        copy.memory, copy.base, copy._writes_seen, copy._cut_from = None, None, 0, None
         return copy
 
     def __copy__(self) -> Self:
@@ -121,14 +122,19 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
         return copy
 
     def _overwrite(self, new: Array) -> Self:
-        new = stretched(converted(new, self.dtype), self.shape)
+        new = new if isinstance(new, StandIn) else self.holding(new)
+        new = stretched(converted(new, self.dtype), self.shape).duplicate()  # it may be a view of `self`
         memory = self.memory = self.memory or Memory()
-        if memory.is_callers or new.level != self.level or (memory.on_write and self.base):
+        if self._cut_from is not None:  # as in `x[0] += 1`, after which x must still be usable
+            whole, index = self._cut_from
+            whole[index] = new
+        elif memory.is_callers or new.level != self.level or (memory.on_write and self.base):
             self._refuse_write()
-        memory.writes += 1
+        else:
+            memory.writes += 1
+            if memory.on_write:
+                memory.on_write(new)
         self._content, self._writes_seen = new.content, memory.writes
-        if memory.on_write:
-            memory.on_write(self.duplicate())
         return self
 
     def __setitem__(self, index: Any, values: Any) -> None:
@@ -171,7 +177,11 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
         return _dispatch(function, args, options, self)
 
     def __getitem__(self, index: Any) -> Any:
-        return _dispatch(operator.getitem, (self, self._without_tensors(index)), {})
+        index = self._without_tensors(index)
+        part = _dispatch(operator.getitem, (self, index), {})
+        if self.memory is not None and part.memory is self.memory and never_repeats(index):
+            part._cut_from = self, index
+        return part
 
     def __getattr__(self, name: str) -> Any:
         if name in ("T", "mT"):
