@@ -392,3 +392,14 @@ def test_slices_of_data_gradients_and_arrays_are_updated_in_place():
         return [step(np.arange(3.0)) for _ in range(2)], w.numpy(), w.grad, b.numpy(), b.grad
 
     np.testing.assert_equal(outcome(tb.jit), outcome(lambda f: f))
+
+
+def test_a_view_that_an_opaque_call_returns_is_not_overwritten():
+    def f(x):
+        x = x.copy()
+        x[0] = 5
+        before = np.real_if_close(x.copy())
+        x[1] = 7
+        return before + x
+
+    assert_array_equal(tb.jit(f)(np.ones(3)), [10, 8, 2])

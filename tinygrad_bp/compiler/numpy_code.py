@@ -76,10 +76,10 @@ _WRITES = (kinds.place, kinds.scatter)
 
 def last_uses(function: Function) -> dict[Instruction, float]:
     """For each array, the position of the last instruction that reads it or a view of it."""
-    last: dict[Instruction, float] = {
-        base_of(x): step.position for step in function.steps() for x in step.operands
-    }
-    return last | {base_of(result): np.inf for result in function.results}
+    steps = function.steps()
+    last: dict[Instruction, float] = {base_of(x): step.position for step in steps for x in step.operands}
+    lent = [x for step in steps if step.primitive is OPAQUE for x in step.operands]  # it may return a view
+    return last | {base_of(x): np.inf for x in (*function.results, *lent)}
 
 
 def may_overwrite(step: Instruction, last_use: dict[Instruction, float]) -> bool:
