@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import threading
 import weakref
 from functools import partial
@@ -403,3 +404,16 @@ def test_a_view_that_an_opaque_call_returns_is_not_overwritten():
         return before + x
 
     assert_array_equal(tb.jit(f)(np.ones(3)), [10, 8, 2])
+
+
+@pytest.mark.parametrize("first", [[0.0, 0.0], [1.0, 2.0]])
+def test_a_rare_case_in_a_backward_pass_that_calls_lapack(first):
+    def f(a, b):
+        return np.linalg.norm(np.linalg.solve(a, b)), np.linalg.solve(a, np.linalg.norm(b) * b).sum()
+
+    def gradients(f):
+        for b, output in itertools.product([first, [0.0, 0.0]], [0, 1]):
+            f(a := leaf(2 * np.eye(2)), leaf(b))[output].backward()
+            yield a.grad
+
+    assert_allclose([*gradients(tb.jit(f))], [*gradients(f)])

@@ -88,7 +88,9 @@ class Tape:
         return self.known[key]
 
     def evaluate(self, wanted: Sequence[Instruction]) -> None:
-        checks, self._checked = self.checks[self._checked :], len(self.checks)
+        # A backward pass is traced on made-up gradients, so its checks must wait for the real ones.
+        checks = self.checks[self._checked :] if self.end_of_forward is None else []
+        self._checked = len(self.checks)
         with np.errstate(all="ignore"):
             for step in needed([*wanted, *checks], self.examples):
                 self.examples[step] = read_only(self._run(step.call))
