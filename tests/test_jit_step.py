@@ -417,3 +417,20 @@ def test_a_rare_case_in_a_backward_pass_that_calls_lapack(first):
             yield a.grad
 
     assert_allclose([*gradients(tb.jit(f))], [*gradients(f)])
+
+
+def test_a_leaf_that_the_function_makes_or_thaws_gets_its_gradient():
+    @tb.jit
+    def f(x, thawed, for_a_while):
+        new = tb.Tensor(x, requires_grad=True)
+        thawed.requires_grad = for_a_while.requires_grad = True
+        loss = (new * thawed * for_a_while).sum()
+        for_a_while.requires_grad = False
+        return new, loss
+
+    for x in (2.0, 7.0):
+        thawed, for_a_while = tb.Tensor([3.0]), tb.Tensor([5.0])
+        new, loss = f(np.array([x]), thawed, for_a_while)
+        loss.backward()
+        assert_array_equal([new.grad, thawed.grad, for_a_while.grad], [[15], [5 * x], [3 * x]])
+        assert thawed.requires_grad and not for_a_while.requires_grad

@@ -176,11 +176,13 @@ class _EntryWriter(Writer):
 
     def write_effects(self) -> None:
         self.inputs |= {draw: self.fresh("v") for draw in self.trace.tape.draws}
-        writes = []
+        writes, reached = [], {*self.recorder.reached}
         for slot, tensor in self._tensors.items():
             value = value_of(slot.shadow)
-            if slot.shadow.requires_grad != slot.required:
-                writes.append(f"{tensor}.requires_grad = {not slot.required}")
+            is_thawed = not slot.required and slot.shadow in reached  # before the step is recorded
+            self._after += [f"{tensor}.requires_grad = True"] * is_thawed
+            if slot.shadow.requires_grad != (slot.required or is_thawed):
+                writes.append(f"{tensor}.requires_grad = {slot.shadow.requires_grad}")
             if type(value) is not Symbol or value.content is not slot.value:
                 writes.append(access.WRITE_VALUE.format(tensor, self._shared_array(value)))
             if slot.shadow.has_new_gradient():
@@ -192,9 +194,13 @@ class _EntryWriter(Writer):
         values = {
             tensor: self._shared_array(value_of(tensor)) for tensor in tensors if tensor not in self._outputs
         }
-        self._write_recorded(values)
+        recorded = {*self.recorder.outputs}
         for output, name in values.items():
-            self._write_tensor(output, name)
+            if output not in recorded:
+                self._write_tensor(output, name)
+        self._write_recorded(values)
+        for output in values:
+            self._write_attributes(output)
         returned = self._returned(self.trace.output)
         self._after += [*"\n".join(writes).splitlines(), f"return {returned}"]
 
@@ -204,8 +210,9 @@ class _EntryWriter(Writer):
             for instruction in recorder.saved:
                 if instruction not in self.inputs and instruction not in self._shared:
                     recorder.layouts[instruction] = None  # only the backward pass will read it
-            parents = [access.READ_NODE.format(self._tensors[slot]) for slot in recorder.reached]
-            inputs = [self.inputs[slot.value] for slot in recorder.reached]
+            parents = [access.READ_NODE.format(self._outputs[leaf]) for leaf in recorder.reached]
+            arrays = values | {slot.shadow: self.inputs[slot.value] for slot in self._tensors}
+            inputs = [arrays[leaf] for leaf in recorder.reached]
             lists = (
                 parents,
                 inputs,
@@ -219,16 +226,17 @@ class _EntryWriter(Writer):
 
     def _write_tensor(self, tensor: Tensor, value: str) -> None:
         node = own_node(tensor)
-        if tensor not in self._outputs:
-            is_spent = node.op is not None  # a backward pass inside the function has released its graph
-            op = self.refer_to(Op(self.recorder.name, np.positive, is_graph=True)) if is_spent else None
-            own = self.local(
-                f"{self.refer_to(Node)}({node.requires_grad}, {op}, (), [], {{}}, {value})", self._after
-            )
-            self._after += [f"{own}.released = True"] * is_spent
-            self._outputs[tensor] = self.local(f"{self.refer_to(wrap)}({value}, {own})", self._after)
-        if node.name is not None:
-            self._after.append(f"{self._outputs[tensor]}.name = {self.refer_to(node.name)}")
+        is_spent = node.op is not None  # a backward pass inside the function has released its graph
+        op = self.refer_to(Op(self.recorder.name, np.positive, is_graph=True)) if is_spent else None
+        own = self.local(
+            f"{self.refer_to(Node)}({node.requires_grad}, {op}, (), [], {{}}, {value})", self._after
+        )
+        self._after += [f"{own}.released = True"] * is_spent
+        self._outputs[tensor] = self.local(f"{self.refer_to(wrap)}({value}, {own})", self._after)
+
+    def _write_attributes(self, tensor: Tensor) -> None:
+        if tensor.name is not None:
+            self._after.append(f"{self._outputs[tensor]}.name = {self.refer_to(tensor.name)}")
         if (grad := access.gradient_of(tensor)) is not None:
             self._after.append(access.WRITE_GRADIENT.format(self._outputs[tensor], self._shared_array(grad)))
 

@@ -23,7 +23,7 @@ from ..trees import leaves
 from .backends import Backend, Compiled
 from .instructions import CONSTANT, INPUT, Function, Instruction, Unexpected, needed
 from .symbols import Symbol, instruction_of
-from .trace import Slot, Trace
+from .trace import Trace
 
 _VARIANTS = 16  # backward passes, one for each choice of outputs
 
@@ -54,9 +54,12 @@ class Recorder:
         self.parts: list[Compiled] = []
         self.layouts: dict[Instruction, tuple[int, ...] | None] = {}
         self.saved: list[Instruction] = []
-        self._variants: dict[Variant, tuple[Compiled, list[Slot]]] = {}
+        self.reached: list[Tensor] = []
+        self._variants: dict[Variant, tuple[Compiled, list[Tensor]]] = {}
         self._lock = Lock()
-        self._slot_of: dict[Tensor | None, Slot] = {slot.shadow: slot for slot in trace.slots.values()}
+        # The leaves that the caller can see: those from before the call, and new ones that it is given.
+        returned = [x for x in leaves(trace.output) if isinstance(x, Tensor) and own_node(x).op is None]
+        self._leaves = {*(slot.shadow for slot in trace.slots.values()), *returned}
         self.outputs = self._differentiable_outputs()
         if not self.outputs:
             return
@@ -104,7 +107,7 @@ class Recorder:
                 spent.add(node)
         return [tensor for tensor in dict.fromkeys(tensors) if own_node(tensor) not in spent]
 
-    def _traced(self, variant: Variant) -> tuple[Function, list[Slot], bool]:
+    def _traced(self, variant: Variant) -> tuple[Function, list[Tensor], bool]:
         (chosen, careful), trace, tape = variant, self._trace, self._trace.tape
         outputs = [self.outputs[i] for i in chosen]
         seeds = [tape.input(np.ones(out.shape, working_dtype(out.dtype))) for out in outputs]
@@ -116,9 +119,7 @@ class Recorder:
             pairs = zip(outputs, [Symbol(tape, seed) for seed in seeds])
             root = weighted_sum(pairs, [Symbol(tape, mask) for mask in masks] if careful else None)
             order = topological_order(own_node(root))
-            ends = {
-                node: self._slot_of[holder] for node in order if (holder := node.holder()) in self._slot_of
-            }
+            ends: dict[Node, Any] = {node: node.holder() for node in order if node.holder() in self._leaves}
             order, one = leading_to(ends.keys(), order), root.dtype.type(1)
             if not order:
                 grads = {}
@@ -126,10 +127,10 @@ class Recorder:
                 grads = careful_gradients(order, one, np.True_)
             else:
                 grads = propagate(order, one.astype(working_dtype(one.dtype)), trace.apply_rules)
-            shares: dict[Slot, Array] = {}
-            for node, slot in ends.items():
+            shares: dict[Tensor, Array] = {}
+            for node, leaf in ends.items():
                 if node in grads:  # a tensor that was updated has a node for each version
-                    shares[slot] = shares[slot] + grads[node] if slot in shares else grads[node]
+                    shares[leaf] = shares[leaf] + grads[node] if leaf in shares else grads[node]
         results = [instruction_of(tape, share) for share in shares.values()]
         function = Function("backward", [*seeds, *masks], results, tape.checks[earlier:], self.layouts)
         return function, [*shares], may_discard(order)
@@ -170,10 +171,10 @@ class Recorder:
         shares = compiled.run(*given, *saved)
         if reached == self.reached:
             return list(shares)
-        by_slot = dict(zip(reached, shares))
-        return [by_slot.get(slot, NoShare()) for slot in self.reached]
+        by_leaf = dict(zip(reached, shares))
+        return [by_leaf.get(leaf, NoShare()) for leaf in self.reached]
 
-    def _compile(self, variant: Variant, saved: list[Value]) -> tuple[Compiled, list[Slot]]:
+    def _compile(self, variant: Variant, saved: list[Value]) -> tuple[Compiled, list[Tensor]]:
         with self._lock:
             examples = self._trace.tape.examples
             examples.update(zip(self.saved, saved))
