@@ -434,3 +434,18 @@ def test_a_leaf_that_the_function_makes_or_thaws_gets_its_gradient():
         loss.backward()
         assert_array_equal([new.grad, thawed.grad, for_a_while.grad], [[15], [5 * x], [3 * x]])
         assert thawed.requires_grad and not for_a_while.requires_grad
+
+
+def test_adding_to_a_scalar_tensor_makes_a_new_one():
+    first = total = tb.jit(lambda x: x.sum())(tb.Tensor([1.0, 2.0]))
+    total += 1
+    assert (first.item(), total.item()) == (3, 4)
+
+    @tb.jit
+    def count(t):
+        t += 1
+
+    buffer = tb.Tensor(3.0)
+    count(first)
+    count(buffer)
+    assert (first.item(), buffer.item()) == (3, 4)

@@ -130,6 +130,9 @@ class _EntryWriter(Writer):
         else:
             self.require(f"isinstance({name}, {self.refer_to(Tensor)}) and {name} not in {self._captured}")
             self.require(f"{name}.shape == {given.shape}")
+            if not given.shape and not slot.required:  # `+=` changes a 0-d array, and replaces a scalar
+                value = access.READ_VALUE.format(name)
+                self.require(f"type({value}) is {self.refer_to(type(value_of(given)))}")
             if self._tensors:
                 self.require(f"{name} not in {{{', '.join(self._tensors.values())}}}")
         self._tensors.setdefault(slot, name)
@@ -226,6 +229,8 @@ class _EntryWriter(Writer):
 
     def _write_tensor(self, tensor: Tensor, value: str) -> None:
         node = own_node(tensor)
+        if isinstance(value_of(tensor), np.generic) and not node.requires_grad:
+            value = self.local(f"{value}[()]", self._after)  # so that `+=` makes a new tensor, as without jit
         is_spent = node.op is not None  # a backward pass inside the function has released its graph
         op = self.refer_to(Op(self.recorder.name, np.positive, is_graph=True)) if is_spent else None
         own = self.local(
