@@ -209,3 +209,12 @@ def test_native_numpy_and_eager_agree_on_random_programs(program, size, target):
     for found in [(value, *gradients), *others]:
         for ours, theirs in zip(found, expected, strict=True):
             assert_allclose(ours, theirs, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [2, 3, 9])
+def test_turning_sliding_windows_stays_inside_the_array(native, size):
+    def f(x):
+        return np.lib.stride_tricks.sliding_window_view(x, size, 1).transpose(1, 2, 0)
+
+    x = np.arange(16 * 200, dtype=np.float32).reshape(16, 200)
+    assert_array_equal(native(f, x), f(x))

@@ -7,6 +7,7 @@ import numpy as np
 
 from .ir import BOOL, INDEX, Kernel, Pointer, Vector
 from .products import Layout
+from .views import TILE, tiled_axes
 
 
 def write_move(kernel: Kernel, is_gather: bool, add: bool, dtype: np.dtype[Any], *layouts: Layout) -> None:
@@ -44,10 +45,8 @@ def write_move(kernel: Kernel, is_gather: bool, add: bool, dtype: np.dtype[Any],
 
 def write_transposition(kernel: Kernel, dtype: np.dtype[Any], source: Layout, out: Layout) -> None:
     """Reads square tiles along one axis, turns them in registers, and writes them along another."""
-    shape, side = source[0], max(min(kernel.target.vector_bytes // dtype.itemsize, 8), 2)
-    along, across = (
-        [i for i, n in enumerate(shape) if own[i] == 1 and n > 1][-1] for _, own in (source, out)
-    )
+    shape, side = source[0], max(min(kernel.target.vector_bytes // dtype.itemsize, TILE), 2)
+    along, across = tiled_axes(*source)[-1], tiled_axes(*out)[-1]
     others = [i for i in range(len(shape)) if i not in (along, across)]
     down, up = source[1][across], out[1][along]
 

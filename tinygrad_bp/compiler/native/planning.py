@@ -14,7 +14,7 @@ from ..numpy_code import last_uses, may_overwrite
 from .arithmetic import NATIVE_TYPES, is_native
 from .ir import Target
 from .tasks import Access, InNumPy, Move, Product, Step, Task, Transposition
-from .views import Buffer, View, new_view
+from .views import Buffer, View, new_view, tiled_axes
 
 _LONGEST_DOT = 8192  # beyond this, BLAS's blocks are more accurate too
 _PANEL = 64  # columns
@@ -262,7 +262,7 @@ def _runs_across(x: View, out: View) -> bool:
     """Whether the two are contiguous along different axes, both of them long."""
     if math.prod(x.shape) < 256 or x.dtype.itemsize < 4:
         return False
-    axes = [[i for i, n in enumerate(view.shape) if view.strides[i] == 1 and n >= 8] for view in (x, out)]
+    axes = [tiled_axes(view.shape, view.strides) for view in (x, out)]
     return all(axes) and not {*axes[0]} & {*axes[1]}
 
 

@@ -13,6 +13,7 @@ from ...core import Value
 from ...primitives.kinds import Ranges, Shape
 
 Pattern = tuple[tuple[int, int], ...]  # a length and a stride for each of some nested loops
+TILE = 8  # entries, the longest side of the squares in which a copy changes its layout
 
 
 @dataclass(eq=False, slots=True)
@@ -97,6 +98,11 @@ def strides_over(pattern: Pattern, shape: Shape) -> Shape | None:
         strides.append(stride)
         loops += [(length // n, stride * n)] * (length > n)
     return tuple(reversed(strides))
+
+
+def tiled_axes(shape: Shape, strides: Shape) -> list[int]:
+    """The contiguous axes that are long enough for a tile. Sliding windows have two contiguous ones."""
+    return [i for i, n in enumerate(shape) if strides[i] == 1 and n >= TILE]
 
 
 def new_view(shape: Shape, dtype: np.dtype[Any], order: Sequence[int] | None = None) -> View:
