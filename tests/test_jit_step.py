@@ -449,3 +449,27 @@ def test_adding_to_a_scalar_tensor_makes_a_new_one():
     count(first)
     count(buffer)
     assert (first.item(), buffer.item()) == (3, 4)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.abs(np.fft.rfft(x)[1:] * 2),
+        lambda x: np.real(np.exp(1j * x)),
+        lambda x: np.isin(x, []),
+        lambda x: np.digitize(x, []),
+        lambda x: np.argpartition(x, [1, 2]),
+        lambda x: x.astype(np.float32, casting="same_kind"),
+    ],
+)
+def test_what_no_primitive_can_do_is_left_to_numpy(f):
+    jitted = tb.jit(f)
+    for x in (np.array([3.0, 1, 2, 0]), np.arange(4.0)):
+        assert_array_equal(jitted(x), f(x), strict=True)
+
+
+def test_masked_and_complex_arrays_stay_out_of_tensors():
+    with pytest.raises(TypeError, match="mask"):
+        tb.jit(lambda x: np.where(x > 0, x, np.ma.array([1.0], mask=[True])))(np.ones(1))
+    with pytest.raises(TypeError, match="complex"):
+        tb.jit(lambda x, w: w * np.fft.fft(x))(np.ones(2), leaf([1.0, 2.0]))

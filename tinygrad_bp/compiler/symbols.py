@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..core import Array, Value
+from ..core.arrays import as_array
 from ..primitives import kinds
 from ..primitives.kinds import Call, Member, Primitive
 from ..primitives.stand_in import Lowering
@@ -36,12 +37,12 @@ class Symbol(Lowering):
         return result.viewing(operands[0]) if primitive.is_view else result
 
     def numpy_call(self, function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> Any:
-        if not self.tape.readable:
+        if not self.tape.readable and not any(map(_is_complex, args)):
             return super().numpy_call(function, args, options)
         index = args[1] if function is operator.getitem else None
         if any(type(part) is Symbol and part.dtype == bool for part in leaves(index)):
             self.refuse_selection()
-        if self.tape.end_of_forward and function is np.multiply and not options:
+        if self.tape.readable and self.tape.end_of_forward and function is np.multiply and not options:
             args = _with_plain_factor(*args)
             if type(args[1]) is float and args[1] == 1 and args[0].dtype.kind == "f":
                 return args[0].duplicate(args[0].kind)
@@ -54,7 +55,9 @@ class Symbol(Lowering):
 
         def operand(leaf: Any) -> Any:
             if type(leaf) is not Symbol:
-                return np.array(leaf) if isinstance(leaf, np.ndarray) else leaf
+                if not isinstance(leaf, np.ndarray):
+                    return leaf
+                return as_array(leaf, copy=True) if leaf.dtype.kind in "biuf" else np.array(leaf)
             instruction = instruction_of(tape, leaf)
             if leaf.kind in (int, float, bool) and not tape.readable:
                 return tape.opaque(Call(Member("item"), (instruction,)))
@@ -76,9 +79,9 @@ class Symbol(Lowering):
             return getattr(example, "_make", type(example))(parts)
         if example is None:
             return None
-        if instruction.dtype.kind not in "biuf":
+        if instruction.dtype.kind not in "biufc":
             self.refuse(
-                f"a result of type {getattr(example, 'dtype', type(example).__name__)}", "keep to real arrays"
+                f"a result of type {getattr(example, 'dtype', type(example).__name__)}", "keep to numbers"
             )
         if type(example) in (int, float, bool) and not tape.readable:
             instruction = tape.opaque(Call(np.asarray, (instruction,)))
@@ -124,6 +127,11 @@ def instruction_of(tape: Tape, x: Array) -> Instruction:
     if x.tape is not tape:
         raise TraceError("a traced value was kept after its call; return it instead of storing it")
     return x.content  # type: ignore[no-any-return]
+
+
+def _is_complex(x: Any) -> bool:
+    """No primitive is meant for these, but data may pass through them, as in `abs(np.fft.rfft(x))`."""
+    return type(x) is complex or (isinstance(x, Symbol | np.ndarray | np.generic) and x.dtype.kind == "c")
 
 
 def _with_plain_factor(a: Array, b: Array) -> tuple[Array, Array]:

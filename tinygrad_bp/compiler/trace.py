@@ -120,6 +120,8 @@ class Trace(Interpreter):
                 raise TraceError("cannot write out a random draw, such as that of `dropout`; call eval()")
             return Symbol(self.tape, self.tape.draw(options["shape"]))
         operands = [self.resolve(x) if isinstance(x, Tensor) else x for x in operands]
+        if any(isinstance(x, Symbol | Tensor) and x.dtype.kind == "c" for x in operands):
+            raise TypeError(f"tensors hold real numbers, and `{op.name}` was given complex ones")
         if not self.tape.readable or _is_short(op.forward):
             return super().apply(op, operands, options)
         self.op_names[op.forward] = op.name

@@ -1,7 +1,6 @@
 """NumPy's basic functions, written in primitives. The others are composed of these, in `ops/`."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -54,7 +53,8 @@ def _where(condition: Any, *choices: Any) -> Array:
     return kinds.select(converted(condition, bool), converted(a, dtype), converted(b, dtype))
 
 
-def _astype(x: Array, dtype: Any, order: str = "K", copy: bool = True) -> Array:
+def _astype(x: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True) -> Array:
+    np.empty(0, x.dtype).astype(dtype, order, casting)
     return converted(x, dtype) if x.dtype != dtype else x.duplicate() if copy else x
 
 
@@ -206,7 +206,6 @@ def _filled(number: int | None, x: Array, *args: Any, **options: Any) -> Array:
 
 
 LOWERINGS: dict[Callable[..., Any], Callable[..., Array]] = {
-    operator.getitem: read,
     np.where: _where,
     np.astype: _astype,
     np.copy: lambda x, order="K": x.duplicate(),

@@ -21,7 +21,7 @@ from ..core.access import constant_of
 from ..core.arrays import top_stand_in
 from ..core.dispatch import DIFFERENTIABLE, METHODS, Function, name_of
 from ..trees import tree_map
-from .indexing import converted, layout_of, stretched, written
+from .indexing import converted, layout_of, read, stretched, written
 from .kinds import Member, Primitive, Shape, joint_shape
 from .lowering import COMPARISONS, LOWERINGS, elementwise, result_type
 from .routines import never_repeats
@@ -210,8 +210,10 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
         composed = DIFFERENTIABLE.get(function)
         if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
             composed = METHODS.get(f"{name_of(owner)}.{function.__name__}")
+        if function is operator.getitem:
+            return read(*args)
         if function in LOWERINGS and _accepts(LOWERINGS[function], len(args), *options):
-            return LOWERINGS[function](*args, **options)
+            composed = LOWERINGS[function]
         if composed is None or function in _LAPACK or (isinstance(function, np.ufunc) and options):
             return self.call_opaquely(function, args, options)
         return self.attempt(lambda: composed(*args, **options), function, args, options)
