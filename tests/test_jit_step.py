@@ -473,3 +473,8 @@ def test_masked_and_complex_arrays_stay_out_of_tensors():
         tb.jit(lambda x: np.where(x > 0, x, np.ma.array([1.0], mask=[True])))(np.ones(1))
     with pytest.raises(TypeError, match="complex"):
         tb.jit(lambda x, w: w * np.fft.fft(x))(np.ones(2), leaf([1.0, 2.0]))
+
+
+def test_an_order_that_depends_on_the_layout_is_refused():
+    with pytest.raises(TypeError, match="layout"):
+        tb.jit(lambda x: x.ravel("K"))(np.arange(6.0).reshape(2, 3).T)
