@@ -478,3 +478,12 @@ def test_masked_and_complex_arrays_stay_out_of_tensors():
 def test_an_order_that_depends_on_the_layout_is_refused():
     with pytest.raises(TypeError, match="layout"):
         tb.jit(lambda x: x.ravel("K"))(np.arange(6.0).reshape(2, 3).T)
+
+
+def test_numbers_keep_the_arithmetic_of_their_type():
+    def f(x):
+        chosen = alias = np.where(x > 0, x, 0)
+        chosen += 1
+        return (x > 0).item() + (x > 1).item(), alias
+
+    assert tb.jit(f)(np.float64(2)) == f(np.float64(2)) == (2, 3)

@@ -50,7 +50,8 @@ def _where(condition: Any, *choices: Any) -> Array:
         condition.refuse_selection()
     a, b = map(_typed, choices)
     dtype = result_type(a, b)
-    return kinds.select(converted(condition, bool), converted(a, dtype), converted(b, dtype))
+    result = kinds.select(converted(condition, bool), converted(a, dtype), converted(b, dtype))
+    return result.duplicate()  # an array, even without axes
 
 
 def _astype(x: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True) -> Array:

@@ -200,9 +200,11 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
             and function.nout == 1
             and not options
         ):
-            result = elementwise(function, *args)
-            if function in _PYTHONS_OWN and all(x.__class__ in (int, float, bool) for x in args):
-                result.kind = _NUMBER_TYPES[result.dtype.kind]
+            if function not in _PYTHONS_OWN or any(x.__class__ not in (int, float, bool) for x in args):
+                return elementwise(function, *args)
+            # To Python, True + True is 2.
+            result = elementwise(function, *(converted(x, int) if x.__class__ is bool else x for x in args))
+            result.kind = _NUMBER_TYPES[result.dtype.kind]
             return result
         if isinstance(function, Member):
             name = function.__name__
