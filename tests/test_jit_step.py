@@ -487,3 +487,19 @@ def test_numbers_keep_the_arithmetic_of_their_type():
         return (x > 0).item() + (x > 1).item(), alias
 
     assert tb.jit(f)(np.float64(2)) == f(np.float64(2)) == (2, 3)
+
+
+def test_reloaded_code_and_new_overrides_are_noticed():
+    class Base:
+        factor = 2
+
+    class Derived(Base):
+        def scale(self, x):
+            return self.factor * x
+
+    f, x = tb.jit(Derived().scale), np.ones(())
+    assert f(x) == 2
+    Derived.factor = 3
+    assert f(x) == 3
+    Derived.scale.__code__ = (lambda self, x: self.factor + x).__code__
+    assert f(x) == 4

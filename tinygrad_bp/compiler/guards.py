@@ -152,6 +152,7 @@ class Guard:
             self._names |= names
             self._code += _with_nested(function.__code__)
             self._owners.append((function, path, set()))
+            self.conditions.append(("{0}.__code__ is {1}", function, function.__code__))  # for %autoreload
             for attribute in ("__defaults__", "__kwdefaults__"):
                 if (defaults := getattr(function, attribute)) is not None:
                     self._watch(path, None, defaults, f"{{0}}.{attribute}", function)
@@ -219,6 +220,13 @@ class Guard:
             n for c in type(owner).__mro__ for n, v in vars(c).items() if type(v) is MemberDescriptorType
         }
         slots = set() if _is_library(type(owner).__module__) else slots
+        if isinstance(owner, type):  # it may come to override what it inherits
+            inherited = {
+                n for base in owner.__mro__[1:] if not _is_library(base.__module__) for n in vars(base)
+            }
+            for name in sorted((inherited & self._names) - own.keys() - done):
+                done.add(name)
+                self.conditions.append(("{0} not in {1}", name, own))
         by_any_name = not self._names.isdisjoint(("getattr", "vars", "__dict__", "asdict"))
         for name in sorted((own.keys() | slots) - done):
             is_special = name.startswith("__")
