@@ -89,8 +89,8 @@ class _Cache:
 @contextmanager
 def _without_collecting() -> Iterator[None]:
     """Compiling makes many objects and no garbage, and Python would spend a third of the time looking."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():  # otherwise another thread may be about to enable it, for good
+        gc.disable()
     try:
         yield
     finally:
