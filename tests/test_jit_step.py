@@ -503,3 +503,11 @@ def test_reloaded_code_and_new_overrides_are_noticed():
     assert f(x) == 3
     Derived.scale.__code__ = (lambda self, x: self.factor + x).__code__
     assert f(x) == 4
+
+
+def test_outputs_may_reach_the_leaves_in_different_orders():
+    f = tb.jit(lambda a, b: (a * 2 + b * 3, b * 5 + a * 7))
+    for output, expected in enumerate([[2, 3], [7, 5]]):
+        a, b = leaf(1.0), leaf(1.0)
+        f(a, b)[output].backward()
+        assert [a.grad, b.grad] == expected
