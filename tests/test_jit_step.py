@@ -14,6 +14,7 @@ from test_engine import leaf, memory_of
 
 import tinygrad_bp as tb
 from tinygrad_bp import nn
+from tinygrad_bp.compiler.instructions import Instruction
 from tinygrad_bp.nn import functional as F
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -511,3 +512,24 @@ def test_outputs_may_reach_the_leaves_in_different_orders():
         a, b = leaf(1.0), leaf(1.0)
         f(a, b)[output].backward()
         assert [a.grad, b.grad] == expected
+
+
+def test_a_trace_does_not_keep_the_gradients_that_it_met():
+    w = leaf([1.0, 2.0])
+    w.grad = np.ones(2)
+    old, f = weakref.ref(w.grad), tb.jit(lambda: (w * w).sum())
+    f().backward()
+    gc.collect()
+    assert old() is None
+
+
+def test_ever_new_choices_of_outputs_take_bounded_memory():
+    f, w = tb.jit(lambda w: [w[i] * i for i in range(5)], backend="numpy"), leaf(np.ones(5))
+
+    def instructions_after_all_choices():
+        for choice in range(1, 32):
+            sum(output for i, output in enumerate(f(w)) if choice >> i & 1).backward()
+        gc.collect()
+        return sum(type(item) is Instruction for item in gc.get_objects())
+
+    assert instructions_after_all_choices() >= instructions_after_all_choices()

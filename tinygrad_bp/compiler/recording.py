@@ -137,6 +137,8 @@ class Recorder:
 
     def forget_examples(self) -> None:
         self._trace.tape.examples.clear()
+        for slot in self._trace.slots.values():
+            slot.example_grad = None
         self._trace.slots = {
             key: slot for key, slot in self._trace.slots.items() if key not in {*self._trace.passed.values()}
         }
@@ -176,14 +178,10 @@ class Recorder:
 
     def _compile(self, variant: Variant, saved: list[Value]) -> tuple[Compiled, list[Tensor]]:
         with self._lock:
-            examples = self._trace.tape.examples
-            examples.update(zip(self.saved, saved))
-            try:
+            with self._trace.tape.for_a_while(zip(self.saved, saved)):
                 function, reached = (
                     self._pending.pop(variant) if variant in self._pending else self._traced(variant)[:2]
                 )
-            finally:
-                examples.clear()
             function.inputs += self.saved
             if len(self._variants) >= _VARIANTS:
                 self.parts.remove(self._variants.pop(next(iter(self._variants)))[0])

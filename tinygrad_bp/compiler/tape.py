@@ -1,6 +1,7 @@
 """The tape: instructions in the order in which they were made, each only once."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -103,6 +104,16 @@ class Tape:
         except (ValueError, ArithmeticError, IndexError) as error:
             self.failures.append(error)
             raise
+
+    @contextmanager
+    def for_a_while(self, examples: Iterable[tuple[Instruction, Array]]) -> Iterator[None]:
+        """Afterwards, forget these examples and all that was put on the tape."""
+        before = self.instructions.copy(), self.checks.copy(), self.known.copy(), self.examples.copy()
+        self.examples.update(examples)
+        try:
+            yield
+        finally:
+            self.instructions, self.checks, self.known, self.examples = before
 
     def summary(self) -> list[Hashable]:
         """Everything on the tape, for comparing two traces."""

@@ -36,15 +36,15 @@ class Slot:
 
     def __init__(self, tape: Tape, tensor: Tensor) -> None:
         with using(interpreter=None):
-            value, grad, node = value_of(tensor), gradient_of(tensor), node_of(tensor)
+            value, self.example_grad, node = value_of(tensor), gradient_of(tensor), node_of(tensor)
         self.value = tape.input(value)
         self.grad: Instruction | None = None
         self.had_grad: bool | None = None  # stays None unless the function reads it before setting it
         self.required, self.is_leaf = node.requires_grad, node.op is None
 
         def read_gradient() -> Array:
-            self.had_grad = grad is not None
-            self.grad = None if grad is None else tape.input(grad)
+            self.had_grad = self.example_grad is not None
+            self.grad = tape.input(self.example_grad) if self.had_grad else None
             return self.grad and Symbol(tape, self.grad, np.ndarray)
 
         self.shadow = Shadow(Symbol(tape, self.value, type(value)), node, read_gradient)
