@@ -1,5 +1,11 @@
 """Native loops keep NumPy's meaning, for this CPU and for a generic one."""
 
+import gc
+import multiprocessing
+import os
+import threading
+import time
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -12,7 +18,7 @@ import tinygrad_bp as tb
 from tinygrad_bp.nn import functional as F
 
 pytest.importorskip("llvmlite")
-from tinygrad_bp.compiler.native import arithmetic
+from tinygrad_bp.compiler.native import arithmetic, linking
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 FLOATS = [np.float32, np.float64]
@@ -218,3 +224,27 @@ def test_turning_sliding_windows_stays_inside_the_array(native, size):
 
     x = np.arange(16 * 200, dtype=np.float32).reshape(16, 200)
     assert_array_equal(native(f, x), f(x))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # about forking with threads
+def test_a_child_process_compiles_although_its_parent_was_compiling(monkeypatch):
+    parse, is_compiling = linking.llvm.parse_assembly, threading.Event()
+
+    def slowly(text):
+        is_compiling.set()
+        time.sleep(0.1)
+        return parse(text)
+
+    def child():
+        assert tb.jit(np.negative, backend="native")(np.ones(())) == -1 and gc.isenabled()
+
+    monkeypatch.setattr(linking.llvm, "parse_assembly", slowly)
+    thread = threading.Thread(target=tb.jit(np.exp, backend="native"), args=[np.ones(2)])
+    thread.start()
+    assert is_compiling.wait(30)
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(30)
+    thread.join()
+    assert process.exitcode == 0

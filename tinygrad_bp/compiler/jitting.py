@@ -1,6 +1,7 @@
 """`jit`: trace a function for each kind of call, and keep the programs."""
 
 import gc
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -89,13 +90,21 @@ class _Cache:
 @contextmanager
 def _without_collecting() -> Iterator[None]:
     """Compiling makes many objects and no garbage, and Python would spend a third of the time looking."""
+    global _is_paused
     if was_enabled := gc.isenabled():  # otherwise another thread may be about to enable it, for good
+        _is_paused = True
         gc.disable()
     try:
         yield
     finally:
         if was_enabled:
+            _is_paused = False
             gc.enable()
+
+
+_is_paused = False
+if hasattr(os, "register_at_fork"):  # the thread that was compiling is not in the child
+    os.register_at_fork(after_in_child=lambda: gc.enable() if _is_paused else None)
 
 
 def _retry(cache: "ref[_Cache]", f: Callable[..., Any], args: Any, options: Any, draws: Any) -> Any:

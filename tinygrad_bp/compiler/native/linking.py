@@ -5,7 +5,8 @@ how many numbers follow, and for each operand which array of a tuple it lies in 
 """
 
 import ctypes
-from collections.abc import Callable, Iterable, Sequence
+import os
+from collections.abc import Iterable, Sequence
 from threading import Lock
 from typing import Any
 
@@ -43,6 +44,10 @@ attributes #0 = { nounwind "prefer-vector-width"="512" "min-legal-vector-width"=
 """
 _CONTIGUOUS_AND_ALIGNED = 0x101  # among an array's flags
 _COMPILING = Lock()  # LLVM's default context is not for two threads
+if hasattr(os, "register_at_fork"):  # or a child process could wait for a thread that it does not have
+    os.register_at_fork(
+        before=_COMPILING.acquire, after_in_parent=_COMPILING.release, after_in_child=_COMPILING.release
+    )
 
 
 def write_layout_check(kernel: Kernel, count: int) -> None:
@@ -68,7 +73,10 @@ class Engine:
             module.verify()
             self._engine = llvm.create_mcjit_compiler(module, machine)
             self._engine.finalize_object()
-        self.address: Callable[[str], int] = self._engine.get_function_address
+
+    def address(self, name: str) -> int:
+        with _COMPILING:
+            return int(self._engine.get_function_address(name))
 
 
 class MachineCode:
