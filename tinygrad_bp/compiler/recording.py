@@ -171,7 +171,7 @@ class Recorder:
     def _run(self, variant: Variant, given: Sequence[Array], saved: list[Value]) -> list[Array]:
         compiled, reached = self._variants.get(variant) or self._compile(variant, saved)
         shares = compiled.run(*given, *saved)
-        if [*map(id, reached)] == [*map(id, self.reached)]:
+        if reached is self.reached:
             return list(shares)
         by_leaf = dict(zip(reached, shares))
         return [by_leaf.get(leaf, NoShare()) for leaf in self.reached]
