@@ -52,9 +52,9 @@ class Symbol(Lowering):
         self, function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]
     ) -> Any:
         tape = self.tape
-        if function in (np.ravel, np.reshape) and not tape.readable:
-            if any(type(x) is str and x.upper() in ("A", "K") for x in (*args, *options.values())):
-                self.refuse("an order that depends on the layout in memory", "use 'C' or 'F'")
+        words = {x.upper() for x in (*args, *options.values()) if type(x) is str}
+        if words & {"A", "K"} and function in (np.ravel, np.reshape) and not tape.readable:
+            self.refuse("an order that depends on the layout in memory", "use 'C' or 'F'")
 
         def operand(leaf: Any) -> Any:
             if type(leaf) is not Symbol:
