@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import threading
 import weakref
 from functools import partial
@@ -13,6 +14,7 @@ from test_engine import leaf, memory_of
 
 import tinygrad_bp as tb
 from tinygrad_bp import nn
+from tinygrad_bp.compiler.instructions import Instruction
 from tinygrad_bp.nn import functional as F
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -371,3 +373,163 @@ def test_the_report(backend):
     assert tb.jit_report(model).backend == "numpy"
     with pytest.raises(ValueError, match="native, generic, numpy"):
         tb.jit(np.exp, backend="gpu")
+
+
+def test_slices_of_data_gradients_and_arrays_are_updated_in_place():
+    def outcome(wrap):
+        w, b = leaf(np.arange(6.0).reshape(2, 3)), leaf([1.0, 2.0])
+
+        def step(x):
+            (w * w * b[:, None]).sum().backward()
+            w.grad[1:] *= 0.5
+            w.data[0] -= w.grad[1]
+            b.grad[:] = 0
+            b.data[...] = 3
+            x = x.copy()
+            x[:] = x[::-1]
+            x[1:][1] += 10
+            return x
+
+        step = wrap(step)
+        return [step(np.arange(3.0)) for _ in range(2)], w.numpy(), w.grad, b.numpy(), b.grad
+
+    np.testing.assert_equal(outcome(tb.jit), outcome(lambda f: f))
+
+
+def test_a_view_that_an_opaque_call_returns_is_not_overwritten():
+    def f(x):
+        x = x.copy()
+        x[0] = 5
+        before = np.real_if_close(x.copy())
+        x[1] = 7
+        return before + x
+
+    assert_array_equal(tb.jit(f)(np.ones(3)), [10, 8, 2])
+
+
+@pytest.mark.parametrize("first", [[0.0, 0.0], [1.0, 2.0]])
+def test_a_rare_case_in_a_backward_pass_that_calls_lapack(first):
+    def f(a, b):
+        return np.linalg.norm(np.linalg.solve(a, b)), np.linalg.solve(a, np.linalg.norm(b) * b).sum()
+
+    def gradients(f):
+        for b, output in itertools.product([first, [0.0, 0.0]], [0, 1]):
+            f(a := leaf(2 * np.eye(2)), leaf(b))[output].backward()
+            yield a.grad
+
+    assert_allclose([*gradients(tb.jit(f))], [*gradients(f)])
+
+
+def test_a_leaf_that_the_function_makes_or_thaws_gets_its_gradient():
+    @tb.jit
+    def f(x, thawed, for_a_while):
+        new = tb.Tensor(x, requires_grad=True)
+        thawed.requires_grad = for_a_while.requires_grad = True
+        loss = (new * thawed * for_a_while).sum()
+        for_a_while.requires_grad = False
+        return new, loss
+
+    for x in (2.0, 7.0):
+        thawed, for_a_while = tb.Tensor([3.0]), tb.Tensor([5.0])
+        new, loss = f(np.array([x]), thawed, for_a_while)
+        loss.backward()
+        assert_array_equal([new.grad, thawed.grad, for_a_while.grad], [[15], [5 * x], [3 * x]])
+        assert thawed.requires_grad and not for_a_while.requires_grad
+
+
+def test_adding_to_a_scalar_tensor_makes_a_new_one():
+    first = total = tb.jit(lambda x: x.sum())(tb.Tensor([1.0, 2.0]))
+    total += 1
+    assert (first.item(), total.item()) == (3, 4)
+
+    @tb.jit
+    def count(t):
+        t += 1
+
+    buffer = tb.Tensor(3.0)
+    count(first)
+    count(buffer)
+    assert (first.item(), buffer.item()) == (3, 4)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.abs(np.fft.rfft(x)[1:] * 2),
+        lambda x: np.real(np.exp(1j * x)),
+        lambda x: np.isin(x, []),
+        lambda x: np.digitize(x, []),
+        lambda x: np.argpartition(x, [1, 2]),
+        lambda x: x.astype(np.float32, casting="same_kind"),
+    ],
+)
+def test_what_no_primitive_can_do_is_left_to_numpy(f):
+    jitted = tb.jit(f)
+    for x in (np.array([3.0, 1, 2, 0]), np.arange(4.0)):
+        assert_array_equal(jitted(x), f(x), strict=True)
+
+
+def test_masked_and_complex_arrays_stay_out_of_tensors():
+    with pytest.raises(TypeError, match="mask"):
+        tb.jit(lambda x: np.where(x > 0, x, np.ma.array([1.0], mask=[True])))(np.ones(1))
+    with pytest.raises(TypeError, match="complex"):
+        tb.jit(lambda x, w: w * np.fft.fft(x))(np.ones(2), leaf([1.0, 2.0]))
+
+
+def test_an_order_that_depends_on_the_layout_is_refused():
+    with pytest.raises(TypeError, match="layout"):
+        tb.jit(lambda x: x.ravel("K"))(np.arange(6.0).reshape(2, 3).T)
+
+
+def test_numbers_keep_the_arithmetic_of_their_type():
+    def f(x):
+        chosen = alias = np.where(x > 0, x, 0)
+        chosen += 1
+        return (x > 0).item() + (x > 1).item(), alias
+
+    assert tb.jit(f)(np.float64(2)) == f(np.float64(2)) == (2, 3)
+
+
+def test_reloaded_code_and_new_overrides_are_noticed():
+    class Base:
+        factor = 2
+
+    class Derived(Base):
+        def scale(self, x):
+            return self.factor * x
+
+    f, x = tb.jit(Derived().scale), np.ones(())
+    assert f(x) == 2
+    Derived.factor = 3
+    assert f(x) == 3
+    Derived.scale.__code__ = (lambda self, x: self.factor + x).__code__
+    assert f(x) == 4
+
+
+def test_outputs_may_reach_the_leaves_in_different_orders():
+    f = tb.jit(lambda a, b: (a * 2 + b * 3, b * 5 + a * 7))
+    for output, expected in enumerate([[2, 3], [7, 5]]):
+        a, b = leaf(1.0), leaf(1.0)
+        f(a, b)[output].backward()
+        assert [a.grad, b.grad] == expected
+
+
+def test_a_trace_does_not_keep_the_gradients_that_it_met():
+    w = leaf([1.0, 2.0])
+    w.grad = np.ones(2)
+    old, f = weakref.ref(w.grad), tb.jit(lambda: (w * w).sum())
+    f().backward()
+    gc.collect()
+    assert old() is None
+
+
+def test_ever_new_choices_of_outputs_take_bounded_memory():
+    f, w = tb.jit(lambda w: [w[i] * i for i in range(5)], backend="numpy"), leaf(np.ones(5))
+
+    def instructions_after_all_choices():
+        for choice in range(1, 32):
+            sum(output for i, output in enumerate(f(w)) if choice >> i & 1).backward()
+        gc.collect()
+        return sum(type(item) is Instruction for item in gc.get_objects())
+
+    assert instructions_after_all_choices() >= instructions_after_all_choices()

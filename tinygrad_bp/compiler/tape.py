@@ -1,6 +1,7 @@
 """The tape: instructions in the order in which they were made, each only once."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,9 @@ class Tape:
         return self.known[key]
 
     def evaluate(self, wanted: Sequence[Instruction]) -> None:
-        checks, self._checked = self.checks[self._checked :], len(self.checks)
+        # A backward pass is traced on made-up gradients, so its checks must wait for the real ones.
+        checks = self.checks[self._checked :] if self.end_of_forward is None else []
+        self._checked = len(self.checks)
         with np.errstate(all="ignore"):
             for step in needed([*wanted, *checks], self.examples):
                 self.examples[step] = read_only(self._run(step.call))
@@ -101,6 +104,16 @@ class Tape:
         except (ValueError, ArithmeticError, IndexError) as error:
             self.failures.append(error)
             raise
+
+    @contextmanager
+    def for_a_while(self, examples: Iterable[tuple[Instruction, Array]]) -> Iterator[None]:
+        """Afterwards, forget these examples and all that was put on the tape."""
+        before = self.instructions.copy(), self.checks.copy(), self.known.copy(), self.examples.copy()
+        self.examples.update(examples)
+        try:
+            yield
+        finally:
+            self.instructions, self.checks, self.known, self.examples = before
 
     def summary(self) -> list[Hashable]:
         """Everything on the tape, for comparing two traces."""
