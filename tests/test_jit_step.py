@@ -533,3 +533,25 @@ def test_ever_new_choices_of_outputs_take_bounded_memory():
         return sum(type(item) is Instruction for item in gc.get_objects())
 
     assert instructions_after_all_choices() >= instructions_after_all_choices()
+
+
+@pytest.mark.parametrize("transform", [tb.jit, tb.vmap])
+def test_a_diagonal_is_never_read_stale(transform):
+    def f(x):
+        x = x * 1
+        diagonal = np.diagonal(x)
+        x += 1
+        return diagonal * 1
+
+    with pytest.raises((TypeError, RuntimeError), match="has a view|view is stale"):
+        transform(f)(np.ones((2, 2, 2)))
+
+
+@pytest.mark.parametrize("seed", [lambda: tb.manual_seed(0), lambda: tb.set_rng_state(tb.get_rng_state())])
+def test_seeding_inside_is_refused_as_later_calls_would_skip_it(seed):
+    def f(x):
+        seed()
+        return F.dropout(x, 0.5)
+
+    with pytest.raises(RuntimeError, match="outside `jit`"):
+        tb.jit(f)(leaf(np.ones(4)))

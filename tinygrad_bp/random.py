@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .core import declare
+from .core.modes import current_modes
 
 _DRAWING = Lock()
 
@@ -25,7 +26,13 @@ def generator() -> np.random.Generator:
 
 def manual_seed(seed: int) -> None:
     """Make initial weights, shuffling and dropout repeatable. NumPy's global state is left alone."""
+    _refuse_while_tracing("manual_seed")
     generator().bit_generator.state = np.random.PCG64(seed).state
+
+
+def _refuse_while_tracing(name: str) -> None:
+    if (interpreter := current_modes().interpreter) and interpreter.uses_stand_ins():
+        raise RuntimeError(f"call `{name}` outside `jit` and `vmap`, which would not repeat it")
 
 
 def get_rng_state() -> NDArray[np.uint64]:
@@ -39,6 +46,11 @@ def set_rng_state(state: NDArray[np.uint64]) -> None:
     """Go back to a state that `get_rng_state` returned."""
     if np.shape(state) != (6,) or np.asarray(state).dtype != np.uint64:
         raise ValueError("set_rng_state takes the six uint64 values that get_rng_state returned")
+    _refuse_while_tracing("set_rng_state")
+    _restore(state)
+
+
+def _restore(state: NDArray[np.uint64]) -> None:
     high, low, inc_high, inc_low, has_uint32, uinteger = map(int, state)
     generator().bit_generator.state = {
         "bit_generator": "PCG64",
@@ -52,11 +64,11 @@ def set_rng_state(state: NDArray[np.uint64]) -> None:
 def repeating(state: NDArray[np.uint64]) -> Iterator[None]:
     """Draw from `state` for the length of a `with` block, and then go on as if nothing had been drawn."""
     before = get_rng_state()
-    set_rng_state(state)
+    _restore(state)
     try:
         yield
     finally:
-        set_rng_state(before)
+        _restore(before)
 
 
 @dataclass

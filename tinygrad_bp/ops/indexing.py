@@ -10,6 +10,7 @@ from ..core.arrays import rarely
 from ..core.dispatch import DIFFERENTIABLE
 from ..core.views import note_view
 from ..primitives.bridges import opaque
+from ..primitives.stand_in import Lowering
 from .elementwise import gate, nonzero_or_one
 from .items import embedded, getitem
 from .registry import Unsupported, along, axes_of, cast, implements, operand
@@ -80,6 +81,8 @@ def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
     result = a[..., row + steps, column + steps]
     if isinstance(result, Tensor):
         note_view(result, a)  # as NumPy's is
+    elif isinstance(result, Lowering):
+        result.viewing(a)
     return result
 
 
