@@ -95,7 +95,12 @@ def test_the_demo_succeeds_without_a_renderer(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     output = run("demo")
     assert "pygraphviz" in output and accuracy_in(output) >= 0.96
-    assert sorted(os.listdir("tinygrad-bp-demo")) == ["backward.dot", "graph.dot", "network.dot"]
+    assert sorted(os.listdir("tinygrad-bp-demo")) == [
+        "backward.dot",
+        "graph.dot",
+        "network.dot",
+        "worksheet.html",
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])

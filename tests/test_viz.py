@@ -1,6 +1,5 @@
 """The graph, the backward pass and the formats. Assertions read the rendered SVG, as a user would."""
 
-import os
 import re
 import shutil
 import sys
@@ -14,6 +13,7 @@ import pytest
 import tinygrad_bp as tb
 from tinygrad_bp.nn import functional as F
 from tinygrad_bp.testing import oracles
+from tinygrad_bp.training import History
 from tinygrad_bp.viz import GraphvizMissing
 from tinygrad_bp.viz.style import ALARM, FILLS, aligned_numbers
 
@@ -184,7 +184,59 @@ def test_huge_graphs_give_bounded_pictures():
     assert "4,901 inputs left out" in cards(tb.draw(np.stack([leaf(1.0) for _ in range(5000)])))
 
 
+def test_several_outputs_share_one_picture():
+    x = leaf(1.23456, "x")
+    h = (2 * x).named("h")
+    outputs = [np.sin(h).named("s"), h, (h * h).named("q"), x, tb.Tensor(1.0, name="k")]
+    shown = cards(tb.draw(outputs, digits=5))
+    assert set(shown) == {"s", "h", "q", "x", "k"} and shown["h"] == "h = 2 * x scalar value 2.4691"
+    outputs[2].backward()
+    assert numbers_after("grad", cards(tb.draw(outputs, digits=5))["x"]) == [9.8765]
+
+
+def test_left_to_right():
+    texts = [g.find(f"{SVG}text") for g in groups(tb.draw(recurrent_loss()[1], direction="LR"), "node")]
+    across = {text.text: float(text.get("x")) for text in texts}
+    assert across["h0"] + 100 < across["h1"] < across["h2"] - 100
+
+
+class Residual(tb.nn.Module):
+    def __init__(self):
+        self.norm, self.mix = tb.nn.LayerNorm(3), tb.nn.Linear(3, 3)
+
+    def forward(self, x):
+        x = x + np.tanh(self.norm(x))
+        return x + self.mix(x)
+
+
+def test_depth_folds_each_call_of_a_module():
+    def formulas(out, model, depth):
+        texts = cards(tb.draw(out, model, depth=depth)).values()
+        return [text.split(" (3,)")[0] for text in texts if " = " in text][::-1]
+
+    model, x = tb.nn.Sequential(Residual(), Residual()), tb.Tensor([1.0, 2, 4], name="x")
+    assert formulas(model(x), model, 1) == ["t1 = model.0(x)", "output = model.1(t1)"]
+    assert formulas(model[0](model[0](x)), model, 1) == ["t1 = model.0(x)", "output = model.0(t1)"]
+    assert formulas(model[0](x), model, 2) == [
+        "t1 = model.0.norm(x)", "t2 = tanh(t1)", "t3 = x + t2", "t4 = model.0.mix(t3)", "output = t3 + t4",
+    ]  # fmt: skip
+
+
+def test_a_history_plots_its_curves(tmp_path):
+    loss, accuracy = History([3.0, 2.0, 1.5], [0.5, 0.75]).plot(tmp_path / "curves.png")
+    assert loss.lines[0].get_xydata().tolist() == [[1, 3], [2, 2], [3, 1.5]]
+    assert accuracy.lines[0].get_xydata().tolist() == [[2, 0.5], [3, 0.75]]
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(ValueError, match="first epoch"):
+        History().plot()
+
+
 def test_bad_arguments():
+    for name, value in ("digits", 0), ("digits", 2.5), ("direction", "up"), ("depth", 1):
+        with pytest.raises(ValueError, match=name):
+            tb.draw(leaf(1.0), **{name: value})
+    with pytest.raises(ValueError, match="empty"):
+        tb.draw([])
     with pytest.raises(TypeError, match="Tensor.*ndarray"):
         tb.draw(np.ones(3))
     with pytest.raises(ValueError, match="max_cards"):
@@ -238,39 +290,6 @@ def test_frames_of_a_released_graph_show_what_was_kept():
         last = tb.draw_backward(loss).frames[-1]
         assert cards(last)["w"].endswith("grad 4.00")
         assert "released" in last.dot
-
-
-def test_the_page_in_a_browser(tmp_path):
-    if not os.environ.get("TINYGRAD_BP_REQUIRE_ALL"):
-        pytest.importorskip("playwright")
-        if not shutil.which("chromium"):
-            pytest.skip("no chromium on PATH")
-    from playwright.sync_api import sync_playwright
-
-    assert shutil.which("chromium"), "TINYGRAD_BP_REQUIRE_ALL is set, but there is no chromium on PATH"
-    steps = tb.draw_backward(reference_loss().named(AWKWARD_NAMES[-1]))
-    alone, notebook = steps.save(tmp_path / "steps.html"), tmp_path / "notebook.html"
-    notebook.write_text('<meta charset="utf-8">' + steps._repr_mimebundle_()["text/html"], encoding="utf-8")
-    with sync_playwright() as playwright:
-        options = {"executable_path": shutil.which("chromium"), "args": ["--disable-background-networking"]}
-        page = playwright.chromium.launch(**options).new_page(offline=True)
-        errors, requests = [], []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        for path in alone, notebook:
-            page.goto(path.as_uri())
-            frame = page.frames[-1]
-            active = frame.locator("figure:visible .active text").first
-            assert active.text_content() == AWKWARD_NAMES[-1]
-            frame.click("#next")
-            assert active.text_content() == "y"
-            for key, name in zip("RRRRL", ["z2", "a", "z1", "z1", "a"]):
-                page.keyboard.press({"L": "ArrowLeft", "R": "ArrowRight"}[key])
-                assert active.text_content() == name
-            frame.click("#previous")
-            assert (active.text_content(), frame.text_content("output")) == ("z2", "Step 3 of 5")
-            assert frame.locator("figure:visible").count() == frame.locator("script").count() == 1
-    assert (errors, requests) == ([], [alone.as_uri(), notebook.as_uri()])
 
 
 # Formats

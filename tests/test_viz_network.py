@@ -76,7 +76,17 @@ def test_another_loss():
     picture = tb.draw_network(reference(output=None), X, 0, focus=8, loss=F.cross_entropy)
     expected = per_layer(X, TARGET, [W1, W2], [B1, B2], loss="cross_entropy")
     assert worked_out(picture) == pytest.approx([-expected.delta[1][0]] * 2, rel=5e-3)
-    assert "E = cross_entropy(y, t)" in picture.dot
+    assert "E = −Σ t ln y" in picture.dot and "δ₈ = t₈ − y₈" in picture.dot
+    dot = tb.draw_network(reference(output=None), X, TARGET, 9, loss=F.binary_cross_entropy_with_logits).dot
+    assert "δ₉ = ½(t₉ − y₉)" in dot and "y = sigmoid(net)" in dot
+
+
+def test_an_unknown_loss_keeps_its_name_and_repeats_no_number():
+    def cubes(y, t):
+        return np.sum((y - t) ** 3)
+
+    dot = tb.draw_network(reference(output=None), X, TARGET, 8, loss=cubes).dot
+    assert "E = cubes(y, t)" in dot and "δ₈ = −∂E/∂a₈" in dot and "<td>= <font" in dot
 
 
 def test_hand_written_layers_and_a_batch_of_one():

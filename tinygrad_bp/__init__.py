@@ -26,14 +26,14 @@ if TYPE_CHECKING:
         vjp,
         vmap,
     )
-    from .viz import draw, draw_backward, draw_network
+    from .viz import draw, draw_backward, draw_network, worksheet
 
 __version__ = "0.1.0"
 __all__ = [
     "Tensor", "checkpoint", "datasets", "detect_anomaly", "draw", "draw_backward", "draw_network", "explain",
     "fit", "get_rng_state", "grad", "hessian", "jacobian", "jit", "jvp", "load", "log_softmax", "logsumexp",
     "manual_seed", "nn", "no_grad", "op", "optim", "relu", "save", "set_rng_state", "sigmoid", "softmax",
-    "supported_functions", "testing", "value_and_grad", "vjp", "vmap", "jit_report",
+    "supported_functions", "testing", "value_and_grad", "vjp", "vmap", "jit_report", "worksheet",
 ]  # fmt: skip
 
 # Everything above the ops loads on first use, which keeps the import quick.
@@ -56,7 +56,7 @@ _DEFERRED = {
         "vjp",
         "vmap",
     ],
-    "viz": ["draw", "draw_backward", "draw_network"],
+    "viz": ["draw", "draw_backward", "draw_network", "worksheet"],
 }
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for valid

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from tqdm import tqdm
@@ -12,12 +13,16 @@ from . import compiler
 from .core import Array, Tensor, no_grad
 from .core.access import gradient_of
 from .datasets import batches
+from .files import expanded
 from .nn import Module
 from .nn.module import evaluating
 from .optim import Optimizer
 from .primitives.bridges import refuse_any
 from .resuming import Run
 from .transforms.wrapping import unwrapped
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Examples = tuple[Any, Any]  # inputs and targets, with one example in each row
 
@@ -33,6 +38,29 @@ class History:
     def summary(self) -> str:
         """The latest epoch's figures, as text."""
         return f"loss {self.loss[-1]:.4g}" + (f", accuracy {self.accuracy[-1]:.4f}" if self.accuracy else "")
+
+    def plot(self, path: str | PathLike[str] | None = None) -> "list[Axes]":
+        """Plot the loss and any accuracy by epoch, save that if given a `path`, and return the axes."""
+        if not self.loss:
+            raise ValueError("there is nothing to plot before the first epoch")
+        try:
+            import matplotlib.pyplot as plt
+        except ImportError:
+            raise ImportError("plotting a history needs Matplotlib: pip install matplotlib") from None
+        curves = {"training loss": self.loss} | (
+            {"validation accuracy": self.accuracy} if self.accuracy else {}
+        )
+        size = 4.5 * len(curves), 3
+        figure, grid = plt.subplots(1, len(curves), figsize=size, layout="constrained", squeeze=False)
+        for axes, (title, values) in zip(grid[0], curves.items()):
+            # A resumed run may have gained its validation set late.
+            axes.plot(range(len(self.loss) - len(values) + 1, len(self.loss) + 1), values, marker=".")
+            axes.set(title=title, xlabel="epoch")
+            axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+        if path is not None:
+            figure.savefig(expanded(path))
+            plt.close(figure)
+        return list(grid[0])
 
 
 def fit(

@@ -11,7 +11,7 @@ from ..core import Tensor
 from ..ops.activations import sigmoid
 from ..testing import oracles
 from ..training import History
-from ..viz import GraphvizMissing, draw, draw_backward, draw_network
+from ..viz import GraphvizMissing, draw, draw_backward, draw_network, worksheet
 from .recipes import RECIPES, fit_recipe
 
 FOLDER = "tinygrad-bp-demo"
@@ -83,11 +83,16 @@ def _new_folder() -> Path:
 
 
 def _save_pictures(folder: Path) -> None:
+    def network(x: Tensor) -> Tensor:
+        return _network(x)[2]
+
+    sheet = worksheet(network, oracles.X, oracles.TARGET, lr=oracles.LEARNING_RATE)
+    print(f"{'the worked example':19}{sheet.save(folder / 'worksheet.html')}")
     E, _ = _backpropagate()
     pictures = [
         ("the graph", "graph.svg", draw(E)),
-        ("the backward pass", "backward.html", draw_backward(E)),
-        ("the neurons", "network.svg", draw_network(lambda x: _network(x)[2], oracles.X, oracles.TARGET)),
+        ("the backward pass", "backward.html", draw_backward(E, forward=True)),
+        ("the neurons", "network.svg", draw_network(network, oracles.X, oracles.TARGET)),
     ]
     try:
         for title, name, picture in pictures:

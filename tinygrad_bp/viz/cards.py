@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from ..core import Array, NodeView, Tensor
-from ..expressions import Term
+import numpy as np
+
+from ..core import Array, NodeView, Tensor, declare
+from ..core.modes import using
+from ..expressions import Term, applied
 from ..nn.module import Module, stored_tensors
 from ..transforms.wrapping import unwrapped
-from .expressions import constant, expression, variable
+from .expressions import MAX_OPERANDS, constant, expression, variable
+from .modules import module_calls
 from .style import shortened
 
 MAX_FOLDED = 8  # ops in one expression
 MAX_PARALLEL_EDGES = 4
+MAX_TERM = 60  # characters, for a step inside a layer
 _PREFIXES = {"data": "c", "parameter": "p", "intermediate": "t", "loss": "t"}
+
+# One node over several outputs, so that the engine sorts their graphs as one. Nothing is sent back from it.
+_joined = declare(lambda *outputs: np.float64(0), joint_rule=lambda *_: [], name="outputs")
 
 
 @dataclass(eq=False)
@@ -43,28 +51,45 @@ class Edge:
 class Sheet:
     """The cards and edges of a graph. Past `limit` cards, it keeps those nearest to the root."""
 
-    def __init__(self, root: Tensor, model: Module | None, fold: bool, limit: int) -> None:
-        if not isinstance(root, Tensor):
-            raise TypeError(f"only a Tensor has a graph to draw, not {type(root).__name__}")
+    def __init__(
+        self,
+        outputs: Sequence[Tensor],
+        model: Module | None,
+        fold: bool,
+        limit: int,
+        depth: int | None = None,
+    ) -> None:
+        if not outputs:
+            raise ValueError("there is nothing to draw: the list of tensors is empty")
+        for output in outputs:
+            if not isinstance(output, Tensor):
+                raise TypeError(f"only a Tensor has a graph to draw, not {type(output).__name__}")
         model = unwrapped(model)
         if model is not None and not isinstance(model, Module):
             raise TypeError(f"`model` must be an nn.Module, not {type(model).__name__}")
         if limit < 1:
             raise ValueError(f"`max_cards` must be at least 1, not {limit}")
-        self.root_kind = "loss" if root.size == 1 else "output"
-        self.root = root.node
-        self.order = dict.fromkeys(self.root.order())
+        if depth is not None and (model is None or not isinstance(depth, int) or depth < 1):
+            raise ValueError(f"`depth` needs a `model`, and must be a whole number from 1, not {depth!r}")
+        self.root_kind = "loss" if len(outputs) == 1 and outputs[0].size == 1 else "output"
+        self.roots = dict.fromkeys(output.node for output in outputs)
+        with using(recording=True, interpreter=None):
+            top = _joined(*outputs) if len(outputs) > 1 else outputs[0]
+        self.order = dict.fromkeys(top.node.order()[len(outputs) > 1 :]) | self.roots
         self.uses = Counter(parent for node in self.order for parent in node.parents if parent)
         self._dotted = (
             {p: name for name, p in reversed(stored_tensors(model).items())} if model is not None else {}
         )
         self._calls = {node: node.layer for node in self.order if node.layer and fold}
-        self._inside = {step for node in self._calls for step in self._steps_of(node)[1:]}
+        self._modules = (
+            module_calls([*self.order], self.roots, model, depth) if depth and model is not None else {}
+        )
+        self._inside = {step for node in (*self._calls, *self._modules) for step in self._steps_of(node)[1:]}
         self._folded = self._foldable() if fold else set()
         self._cards: dict[Any, Card] = {}
         self.edges: list[Edge] = []
         self._choose(limit)
-        self.cards = [*self._cards.values()]  # the root first, and computed ones in backward order
+        self.cards = [*self._cards.values()]  # computed ones are in backward order
         self.left_out = sum(bool(node.op) for node in self.order) - sum(
             len(card.steps) for card in self.cards
         )
@@ -74,13 +99,32 @@ class Sheet:
                 card.formula = self._expression(card.steps[0]).text
 
     def _steps_of(self, node: NodeView) -> list[NodeView]:
-        """`node`, and the other steps of the layer that it ends, if any."""
+        """`node`, and the other steps of the layer or module that it ends, if any."""
+        if node in self._modules:
+            return self._modules[node].steps
         if node not in self._calls:
             return [node]
         return node.order(since=self._calls[node])
 
+    def ends_layer(self, node: NodeView) -> bool:
+        return node in self._calls or node in self._modules
+
+    def receivers(self, card: Card) -> dict[NodeView, str]:
+        """The nodes to which a card sends a share, with their names."""
+        inside = set(card.steps)
+        return {
+            parent: self._cards[parent].name if parent in self._cards else self._name(parent) or "…"
+            for step in reversed(card.steps)
+            for position, parent in enumerate(step.parents)
+            if parent and parent not in inside and _carries_gradient(step, position)
+        }
+
     def _expression(self, node: NodeView) -> Term:
-        return expression(self._calls.get(node, node), self._operand)
+        if call := self._modules.get(node):
+            terms = [*dict.fromkeys(self.operand(step, position) for step, position in call.inputs)]
+            more = ["…"] * (len(terms) > MAX_OPERANDS)
+            return applied("", terms[:MAX_OPERANDS], f"model.{shortened(call.name, 40)}", more)
+        return expression(self._calls.get(node, node), self.operand)
 
     def _foldable(self) -> set[NodeView]:
         """Unnamed steps with one use, if the user named any step. A layer's input keeps its card."""
@@ -90,9 +134,10 @@ class Sheet:
         sizes: dict[NodeView, int] = {}
         for node in reversed(self.order):
             sizes[node] = 1
-            is_layer = node in self._calls or node in self._inside or (node.op and node.op.name == "linear")
+            is_layer = self.ends_layer(node) or node in self._inside or (node.op and node.op.name == "linear")
             for parent in () if is_layer else node.parents:
                 is_free = parent and parent.op and not parent.name and self.uses[parent] == 1
+                is_free = is_free and parent not in self.roots and parent not in self._modules
                 if parent and is_free and sizes[node] + sizes[parent] <= MAX_FOLDED:
                     folded.add(parent)
                     sizes[node] += sizes[parent]
@@ -103,8 +148,8 @@ class Sheet:
         for node in self.order:
             if len(self._cards) >= limit:
                 break
-            if node == self.root or (node.op and node not in self._folded and node not in self._inside):
-                card = self._add(node, node, node.value)
+            if node in self.roots or (node.op and node not in self._folded and node not in self._inside):
+                card = self._cards.get(node) or self._add(node, node, node.value)
                 for step, position in self._inputs(node, card) if node.op else ():
                     parent = step.parents[position]
                     key = parent or (step, position)
@@ -119,16 +164,18 @@ class Sheet:
     def _inputs(self, step: NodeView, card: Card) -> Iterator[tuple[NodeView, int]]:
         """Add `step` and what folds into it to `card`, and yield where they read a tensor or an array."""
         card.steps += self._steps_of(step)
-        step = self._calls.get(step, step)
-        for position, (parent, arg) in enumerate(zip(step.parents, step.args)):
+        call = self._calls.get(step, step)
+        reads = [(call, position) for position in range(len(call.args))]
+        for reader, position in self._modules[step].inputs if step in self._modules else reads:
+            parent = reader.parents[position]
             if parent in self._folded:
                 yield from self._inputs(parent, card)
-            elif parent or not _is_number(arg):
-                yield step, position
+            elif parent or not _is_number(reader.args[position]):
+                yield reader, position
 
     def _add(self, key: Any, node: NodeView | None, value: Array) -> Card:
         if node and node.op:
-            kind = "intermediate" if self._cards else "loss"
+            kind = "loss" if node in self.roots else "intermediate"
         else:
             kind = "parameter" if node and node.requires_grad else "data"
         self._cards[key] = Card(f"n{len(self._cards)}", kind, node, value, self._name(node))
@@ -141,7 +188,7 @@ class Sheet:
     def _name_the_unnamed(self) -> None:
         taken = {card.name for card in self.cards}
         root = self.cards[0]
-        if root.steps and not root.name and self.root_kind not in taken:
+        if len(self.roots) == 1 and root.steps and not root.name and self.root_kind not in taken:
             root.name = self.root_kind
         counters = {prefix: count(1) for prefix in _PREFIXES.values()}
         for card in reversed(self.cards):
@@ -150,13 +197,23 @@ class Sheet:
                 name = f"{prefix}{next(counters[prefix])}"
                 card.name = "" if name in taken else name
 
-    def _operand(self, step: NodeView, position: int) -> Term:
+    def term(self, node: NodeView) -> Term:
+        """What a node is called, or else how it was computed."""
+        if node in self._cards:
+            return variable(self._cards[node].name)
+        if node in self._folded or node in self._inside:
+            term = self._expression(node)
+            return term if len(term.text) <= MAX_TERM or node in self._folded else Term("…")
+        return variable(self._name(node) or "…")
+
+    def operand(self, step: NodeView, position: int) -> Term:
+        """The same for one of a step's inputs, which may be a plain array or number."""
         parent, arg = step.parents[position], step.args[position]
-        if parent in self._folded:
-            return self._expression(parent)
-        if card := self._cards.get(parent or (step, position)):
+        if parent:
+            return self.term(parent)
+        if card := self._cards.get((step, position)):
             return variable(card.name)
-        return constant(arg) if not parent and _is_number(arg) else variable(self._name(parent) or "…")
+        return constant(arg) if _is_number(arg) else Term("…")
 
 
 def _is_number(arg: Array) -> bool:

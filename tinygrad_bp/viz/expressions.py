@@ -7,16 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from ..core import NodeView
+from ..core import Array, NodeView
 from ..core.memory import Forgotten
 from ..expressions import ATOM, LOOSE, Term, applied, attribute, indexed, listed, number
-from .style import shortened
+from .style import Index, shortened, significant
 
 MAX_OPERANDS = 6
 
 
 def constant(value: Any) -> Term:
     return number(f"{float(value):g}")
+
+
+def entry_of(array: Array, index: Index, digits: int) -> Term:
+    """The number that broadcasting puts at `index`."""
+    shape = np.shape(array)
+    own = tuple(i % n for i, n in zip(index[len(index) - len(shape) :], shape))
+    text = significant(np.asarray(array)[own], digits)
+    return Term(text, LOOSE if text.startswith("−") else ATOM)
+
+
+def gradient_name(name: str) -> str:
+    return f"d{name}" if name[:1].isalpha() and variable(name).binding == ATOM else f"d({name})"
 
 
 def variable(name: str) -> Term:
@@ -41,22 +53,22 @@ def expression(node: NodeView, operand: Callable[[NodeView, int], Term]) -> Term
         case "transpose", [x] if len(node.value.shape) == 2 and options.get("axes") in (None, (1, 0)):
             return attribute(x, "T")
         case "getitem", [x] if "index" in options:
-            return indexed(x, options["index"], _option)
+            return indexed(x, options["index"], option)
     more = [f"… {len(node.args) - len(terms):,} more"] * (len(node.args) > len(terms))
     for key, value in options.items():
         if value is not None and value is not False and not callable(value):
-            more.append(f"{key}={_option(value)}")
+            more.append(f"{key}={option(value)}")
     return applied(name, terms, shortened(name, 40), more)
 
 
-def _option(value: Any) -> str:
+def option(value: Any) -> str:
     """Never `repr` an unknown object: its address would make the DOT differ from run to run."""
     if isinstance(value, np.ndarray | np.generic) and value.size <= MAX_OPERANDS:
         value = value.tolist()
     if isinstance(value, slice):
-        return indexed(Term(""), value, _option).text[1:-1]
+        return indexed(Term(""), value, option).text[1:-1]
     if isinstance(value, tuple | list) and len(value) <= MAX_OPERANDS:
-        return listed(value, _option)
+        return listed(value, option)
     if value is None or isinstance(value, int | float | str):
         return shortened(repr(value), 30)
     return "..." if value is ... else "array" if isinstance(value, np.ndarray | Forgotten) else "…"

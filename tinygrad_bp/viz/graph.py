@@ -1,7 +1,7 @@
 """`draw`: the computation graph, one card for each tensor."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import graphviz
@@ -20,11 +20,12 @@ from .style import (
     VALUE,
     aligned_numbers,
     cell,
+    check_digits,
     coloured,
     literal,
     new_graph,
-    number,
     row,
+    significant,
     table,
 )
 
@@ -36,29 +37,53 @@ _COLOURS = {"value": VALUE, "grad": GRADIENT, "so far": GRADIENT, "not yet": MUT
 Grid = list[list[str]]
 
 
-def draw(t: Tensor, model: Module | None = None, *, fold: bool = True, max_cards: int = 100) -> Picture:
-    """Draw the graph that computed `t`, with the gradients of the latest `backward()` through it.
+@dataclass(frozen=True)
+class Look:
+    digits: int
+    direction: str
+
+    def __post_init__(self) -> None:
+        check_digits(self.digits)
+        if self.direction not in ("TB", "LR"):
+            raise ValueError(f'`direction` must be "TB" (downwards) or "LR" (across), not {self.direction!r}')
+
+
+def draw(
+    t: Tensor | Sequence[Tensor],
+    model: Module | None = None,
+    *,
+    fold: bool = True,
+    max_cards: int = 100,
+    digits: int = 3,
+    direction: str = "TB",
+    depth: int | None = None,
+) -> Picture:
+    """Draw the graph that computed `t`, or a list of tensors, with the gradients of the latest `backward()`.
 
     model: gives its parameters their dotted names.
     fold: if any computed tensor has a name, write unnamed steps into expressions, with no card.
     max_cards: a larger graph shows the cards nearest to `t`, and says what it left out.
+    digits: how many significant digits a card's largest number has, at least.
+    direction: "TB" runs from top to bottom, and "LR" from left to right.
+    depth: each module this many levels inside `model` becomes one card.
     """
-    sheet = Sheet(t, model, fold, max_cards)
+    look = Look(digits, direction)
+    sheet = Sheet(t if isinstance(t, Sequence) else [t], model, fold, max_cards, depth)
     blocks = {}
-    if sheet.root.grad is not None or sheet.root.released:  # or else any gradients belong to another graph
+    if any(root.grad is not None or root.released for root in sheet.roots):  # or they are another graph's
         for card in sheet.cards:
-            if card.node and (grid := grid_of(card.node.grad)):
+            if card.node and (grid := grid_of(card.node.grad, digits)):
                 blocks[card] = Block("grad", grid, [grid])
-    return Picture(compose(sheet, blocks))
+    return Picture(compose(sheet, blocks, look))
 
 
 @np.errstate(all="ignore")
-def grid_of(array: Array) -> Grid:
+def grid_of(array: Array, digits: int) -> Grid:
     """A small array's entries, or a large one's summary."""
     if array is None or isinstance(array, Forgotten) or array.size == 0:
         return []
     if array.size <= SMALL:
-        texts = aligned_numbers(array.ravel().tolist())
+        texts = aligned_numbers(array.ravel().tolist(), digits)
         length = array.shape[-1] if array.ndim else 1
         columns = length if length <= MAX_COLUMNS else 8
         rows = [texts[start : start + length] for start in range(0, len(texts), length)]
@@ -68,8 +93,8 @@ def grid_of(array: Array) -> Grid:
     if finite.size:
         scale = np.abs(finite).max() or 1  # so that squares neither overflow nor vanish
         mean, std = scale * (finite / scale).mean(), scale * (finite / scale).std()
-        grid += [[f"mean {number(mean)}", f"std {number(std)}"]]
-        grid += [[f"min {number(finite.min())}", f"max {number(finite.max())}"]]
+        grid += [[f"mean {significant(mean, digits)}", f"std {significant(std, digits)}"]]
+        grid += [[f"min {significant(finite.min(), digits)}", f"max {significant(finite.max(), digits)}"]]
     counts = np.isnan(array).sum(), np.isinf(array).sum()
     alarms = [f"{n:,} × {what}" for n, what in zip(counts, _NOT_FINITE) if n]
     return grid + [alarms] if alarms else grid
@@ -101,38 +126,56 @@ class Block:
 
 
 def compose(
-    sheet: Sheet, gradients: Mapping[Card, Block], active: Card | None = None, heading: str = ""
+    sheet: Sheet,
+    gradients: Mapping[Card, Block],
+    look: Look,
+    active: Card | None = None,
+    pending: Collection[Card] | None = None,
 ) -> graphviz.Digraph:
-    """The sheet as a Graphviz graph. `active` sends its gradient back, and `heading` is a table's rows."""
+    """The sheet as a Graphviz graph, in which `active` sends its gradient back.
+
+    With `pending`, the cards that have no value yet, `active` is being computed instead.
+    """
     graph = new_graph(ranksep="0.45", nodesep="0.3", labelloc="t", nslimit="10")  # nslimit caps the time
-    graph.graph_attr["label"] = f"<{table(heading, row(cell(_legend(sheet))))}>"
+    graph.graph_attr.update(label=f"<{_legend(sheet)}>", rankdir=look.direction)
     graph.node_attr.update(shape="box", margin="0.02", height="0", color=MUTED)
     graph.edge_attr.update(color=MUTED, arrowsize="0.8")
-    highlight = {"color": GRADIENT, "penwidth": "3"}
+    is_forward = pending is not None
+    highlight = {"color": VALUE if is_forward else GRADIENT, "penwidth": "3"}
+    lit = {edge for edge in sheet.edges if edge.target is active and (is_forward or edge.carries_gradient)}
+    linked = {edge.source: {"class": "linked"} for edge in lit}  # the page keeps these in view
     if sheet.left_out or sheet.inputs_left_out:
         what = f"{sheet.left_out:,} earlier steps" if sheet.left_out else f"{sheet.inputs_left_out:,} inputs"
         note = f"{what} left out\\nraise max_cards to see more"
-        graph.node("left_out", note, style="dashed,rounded", margin="0.15")
+        graph.node("left_out", note, style="dashed,rounded", margin="0.15", **linked.get(None, {}))
     for card in sheet.cards:
-        style = {**highlight, "class": "active"} if card is active else {}
-        graph.node(card.id, f"<{_card(card, gradients.get(card))}>", **style)
+        style = {**highlight, "class": "active"} if card is active else linked.get(card, {})
+        graph.node(
+            card.id, f"<{_card(card, gradients.get(card), look.digits, card in (pending or ()))}>", **style
+        )
     for edge in sheet.edges:
         style = {} if edge.carries_gradient else {"style": "dashed"}
-        if edge.carries_gradient and edge.target is active:
-            style = {**highlight, "dir": "back"}
+        if edge in lit:
+            style |= {**highlight, "dir": "forward" if is_forward else "back"}
         if edge.source and edge.source.steps:
             style["weight"] = "8"  # keeps the chain of steps straight
         graph.edge(edge.source.id if edge.source else "left_out", edge.target.id, **style)
     return graph
 
 
-def _card(card: Card, gradient: Block | None) -> str:
+def with_heading(graph: graphviz.Digraph, sheet: Sheet, rows: str) -> graphviz.Digraph:
+    graph = graph.copy()
+    graph.graph_attr["label"] = f"<{table(rows, row(cell(_legend(sheet))))}>"
+    return graph
+
+
+def _card(card: Card, gradient: Block | None, digits: int, is_pending: bool) -> str:
     lines = textwrap.wrap(f"= {card.formula}", 52, break_long_words=False, break_on_hyphens=False)
     formula = " " + "<br/>".join(map(literal, lines)) if card.formula else ""
     title = f"<b>{literal(card.name)}</b>{formula}  {coloured(str(card.value.shape or 'scalar'), '#3c3c3c')}"
     rows = [row(cell(title, colspan=2, bgcolor=FILLS[card.kind], cellpadding=5))]
-    if grid := grid_of(card.value):
-        rows.append(Block("value", grid, [grid]).markup())
+    if grid := grid_of(card.value, digits):
+        rows.append(Block("value", [] if is_pending else grid, [grid]).markup())
     if gradient:
         rows += ["<hr/>", gradient.markup()]
     return table(*rows, padding=3)

@@ -8,10 +8,11 @@ from typing import Any
 import graphviz
 import numpy as np
 
-from ..core import Array, Tensor
+from ..core import Array
 from ..nn.functional import half_sse_loss
-from .formulas import delta_formula, subscript
-from .neurons import Layer, read_layers
+from .formulas import Formulas, subscript
+from .losses import recognise
+from .neurons import Layer, as_numbers, read_layers
 from .picture import Picture
 from .style import (
     ALARM,
@@ -30,7 +31,7 @@ from .style import (
     table,
 )
 
-MAX_NEURONS, MAX_LAYERS = 6, 6
+MAX_NEURONS, MAX_LAYERS, MAX_TERMS = 6, 6, 6
 _DIAMETER, _PITCH, _LABEL_ROOM = 112, 140, 118  # in points
 _DIMMED = "#a0a0a0"
 
@@ -64,25 +65,31 @@ def draw_network(
     focus: a neuron's number. The rest is dimmed, and the caption works out that neuron's δ.
     loss: E as a function of the output and the target. By default it is ½ Σ (t − y)².
     """
-    target = np.asarray(target.detach() if isinstance(target, Tensor) else target)
+    target = as_numbers(target)
     layers, E = read_layers(model, x, target, loss)
     neurons = range(layers[1].numbers.start, layers[-1].numbers.stop)
     if focus is not None and focus not in neurons:
         raise ValueError(
             f"`focus` must be a neuron that has a δ, {neurons[0]} to {neurons[-1]}, not {focus!r}"
         )
-    is_textbook = loss is half_sse_loss
-    definition = "½ Σ (t − y)²" if is_textbook else literal(getattr(loss, "__name__", "loss")) + "(y, t)"
+    known = recognise(layers[-1], target, E)
+    formulas = Formulas(layers, known, digits=3, max_terms=MAX_TERMS)
+    definition = formulas.definition()
+    if known.kind == "other":
+        definition = literal(getattr(loss, "__name__", "loss")) + "(y, t)"
     caption = [[f"E = {definition} = {number(E, '.4g')}", "δ = −∂E/∂net", "update: wⱼᵢ ← wⱼᵢ + η δⱼ aᵢ"]]
+    if known.is_cross_entropy:
+        caption[0].insert(1, f"y = {known.kind}(net)")
     caption += [[coloured("solid: w ≥ 0,  dashed: w &lt; 0,  width: |w|", MUTED)]]
     bright, depth = set(range(1, neurons.stop)), len(layers) - 1
     if focus is not None:
         depth = next(i for i, layer in enumerate(layers) if focus in layer.numbers)
         layer, above = layers[depth], layers[depth + 1] if depth + 1 < len(layers) else None
         j = layer.numbers.index(focus)
-        symbols, numbers = delta_formula(layer, above, j, target.ravel().tolist() if is_textbook else None)
-        result = coloured(f"<b>{number(layer.delta[j])}</b>", GRADIENT)
-        caption = [[f"δ{subscript(layer.numbers[j])} = {symbols}"], [f"= {numbers} = {result}"], caption[0]]
+        line = formulas.delta(depth, j)
+        result = coloured(f"<b>{line.result}</b>", GRADIENT)
+        sides = "".join(f"= {side} " for side in (line.numbers, result) if side).rstrip()
+        caption = [[f"{line.name} = {line.symbols}"], [sides], caption[0]]
         bright = {focus, *(above.numbers if above else ())}
 
     columns = _columns(layers, depth, focus)
@@ -98,8 +105,8 @@ def draw_network(
     largest = max(np.abs(np.nan_to_num(layer.weight, posinf=0, neginf=0)).max() for layer in layers[1:])
     for left, right in pairwise(columns):
         _add_weights(graph, left, right, largest or 1, focus)
-    if columns[-1].layer is layers[-1] and target.size == layers[-1].a.size:
-        _add_targets(graph, columns[-1], target.ravel())
+    if columns[-1].layer is layers[-1] and known.t.size == layers[-1].a.size:
+        _add_targets(graph, columns[-1], known.t)
     return Picture(graph)
 
 

@@ -13,7 +13,8 @@ from ..core.modes import using
 from ..nn.module import Module, evaluating
 from ..transforms.wrapping import unwrapped
 
-_NOT_AN_MLP = "draw_network needs a chain of fully connected layers, {}; tb.draw draws any graph"
+_NOT_AN_MLP = "the model must be a chain of fully connected layers, {}; tb.draw draws any graph"
+_RESHAPING = ("reshape", "astype")
 
 
 @dataclass
@@ -28,6 +29,15 @@ class Layer:
     delta: Array = None  # −∂E/∂net
     error: Array = None  # −∂E/∂a
     activation: list[NodeView] | None = None  # from `a` back to `net`
+
+    @property
+    def kind(self) -> str:
+        """The activation, if it has a formula in the textbook."""
+        assert self.activation
+        names = [step.op.name for step in self.activation[:-1] if step.op and step.op.name not in _RESHAPING]
+        if not names:
+            return "identity"
+        return names[0] if names in (["sigmoid"], ["tanh"], ["relu"], ["softmax"]) else "other"
 
     def slopes(self, j: int) -> Array:
         """∂a_k/∂net_j for each neuron k of this layer."""
@@ -46,6 +56,10 @@ class _Affine(NamedTuple):
     bias: Array
 
 
+def as_numbers(given: Any) -> Array:
+    return np.asarray(given.detach() if isinstance(given, Tensor) else given)
+
+
 def read_layers(model: Any, x: Any, target: Any, loss: Callable[..., Any]) -> tuple[list[Layer], float]:
     """The layers, inputs first, and E."""
     model = unwrapped(model)  # jit and checkpoint would hide the layers in one node
@@ -53,7 +67,7 @@ def read_layers(model: Any, x: Any, target: Any, loss: Callable[..., Any]) -> tu
         if isinstance(model, Module):  # so that no random draw is made and no running mean moves
             model = deepcopy(model)
             stack.enter_context(evaluating(model))  # the copy shares any layer that a closure holds
-        inputs = Tensor(x.detach() if isinstance(x, Tensor) else x, requires_grad=True)
+        inputs = Tensor(as_numbers(x), True, np.float64)  # float32 would not check on a calculator
         y = model(inputs)
         path = {inputs.node: None}  # the steps that depend on x, oldest first
         for node in reversed(y.node.order()) if isinstance(y, Tensor) else ():
@@ -70,7 +84,7 @@ def read_layers(model: Any, x: Any, target: Any, loss: Callable[..., Any]) -> tu
     parts = [_affine(product, path) for product in products]
     first_value = parts[0].x
     if first_value.size != parts[0].weight.shape[1]:
-        raise ValueError(f"draw_network draws one sample, but x has the shape {inputs.shape}; pass one row")
+        raise ValueError(f"x must be one sample, but has the shape {inputs.shape}; pass one row")
     layers = [Layer(range(1, first_value.size + 1), first_value.ravel())]
     for (_, _, net, weight, bias), a in zip(parts, [*(part.source for part in parts[1:]), y.node]):
         steps = [step for step in a.order(since=net) if step in path] + [net]
@@ -98,4 +112,5 @@ def _affine(product: NodeView, path: Collection[NodeView]) -> _Affine:
         for parent, arg in zip(users[0].parents, users[0].args):
             if parent not in path and np.size(arg) in (1, len(weight)):
                 net, bias = users[0], arg
-    return _Affine(source, value, net, weight, None if bias is None else np.resize(bias, len(weight)))
+    bias = None if bias is None else np.resize(bias, len(weight)).astype(np.float64)
+    return _Affine(source, value, net, weight, bias)

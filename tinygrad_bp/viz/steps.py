@@ -3,19 +3,31 @@
 import html
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
-from ..core import Array, NodeView, Tensor
+import graphviz
+
+from ..core import NodeView, Tensor
 from ..core.errors import Released
+from ..core.modes import using
 from ..nn import Module
 from .cards import Card, Sheet
-from .graph import Block, Grid, compose, grid_of
-from .picture import Picture
-from .style import MUTED, cell, coloured, literal, row, shortened
+from .graph import Block, Grid, Look, compose, grid_of, with_heading
+from .panel import Panel, headings
+from .picture import Picture, image_tag
+from .style import shortened
+from .working import BackwardStep, Gradients, forward_working
 
-_RELEASED = "backward() released part of this graph: these are the gradients it kept"
+MAX_RECEIVERS = 6
+_RELEASED = (
+    "backward() released arrays that these steps need, so their numbers are missing. "
+    "Call draw_backward before backward(), or use backward(retain_graph=True)."
+)
+
+State = dict[Card, tuple[str, Grid]]  # each card's gradient, under its label
 
 
 class Steps(Picture):
@@ -26,81 +38,125 @@ class Steps(Picture):
 
     _suffixes = (".html", *Picture._suffixes)
 
-    def __init__(self, frames: list[Picture]) -> None:
+    def __init__(self, frames: list[Picture], maps: list[graphviz.Digraph], panels: list[Panel]) -> None:
         super().__init__(frames[-1]._graph)
-        self.frames = frames
+        self.frames, self._maps, self._panels = frames, maps, panels
 
     def _render(self, format: str) -> bytes:
         if format != "html":
             return super()._render(format)
         figures = []
-        for index, frame in enumerate(self.frames):
-            svg = frame._render("svg").decode()
+        for index, (graph, panel) in enumerate(zip(self._maps, self._panels)):
+            svg = Picture(graph)._render("svg").decode()
             svg = re.sub(r'<g id="\w+"', "<g", svg[svg.index("<svg") :])  # a page's ids must be unique
-            figures.append(f"<figure{' hidden' if index else ''}>{svg}</figure>")
+            parts = f'<figcaption>{panel.html()}</figcaption><div class="map">{svg}</div>'
+            figures.append(f"<figure{' hidden' if index else ''}>{parts}</figure>")
         page = files(__package__).joinpath("steps.html").read_text(encoding="utf-8")
         return page.replace("<!-- frames -->", "\n".join(figures)).encode()
 
     def _for_notebook(self) -> dict[str, str]:
-        page = self._render("html").decode()
-        height = min(int(re.findall(r'height="(\d+)pt"', page)[0]) + 70, 900)
-        style = f"width: 100%; height: {height}px; border: 0"
-        frame = f'<iframe title="Backward pass" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
-        return {"text/html": frame}
+        page = html.escape(self._render("html").decode())
+        style = (
+            "width: 100%; height: clamp(420px, 75vh, 680px); border: 1px solid #ddd; box-sizing: border-box"
+        )
+        frame = f'<iframe title="Backward pass" style="{style}" srcdoc="{page}"></iframe>'
+        # In a notebook that it has not run, Jupyter removes the iframe, and so uncovers the still picture.
+        still = f'<div class="tinygrad-bp-still">{image_tag(self._render("svg"))}</div>'
+        cover = "<style>iframe + .tinygrad-bp-still { display: none }</style>"
+        return {"text/html": f"<div>{frame}{still}{cover}</div>"}
+
+
+@dataclass
+class _Moment:
+    card: Card
+    state: State
+    panel: Panel
+    pending: list[Card] | None = None  # in the forward pass, the cards that have no value yet
 
 
 def draw_backward(
-    loss: Tensor, model: Module | None = None, *, grad: Any = None, fold: bool = True, max_cards: int = 40
+    loss: Tensor,
+    model: Module | None = None,
+    *,
+    grad: Any = None,
+    forward: bool = False,
+    fold: bool = True,
+    max_cards: int = 40,
+    digits: int = 3,
+    direction: str = "TB",
 ) -> Steps:
-    """Draw the backward pass from `loss` step by step, before or after `backward()`. It changes nothing.
+    """Work out the backward pass from `loss` step by step, before or after `backward()`. It changes nothing.
+
+    forward: step through the forward pass first.
 
     `grad` is as in `backward()`, and the other options are as in `draw`.
     """
-    sheet = Sheet(loss, model, fold, max_cards)
+    look, sheet = Look(digits, direction), Sheet([loss], model, fold, max_cards)
     senders = [card for card in sheet.cards if card.steps] or sheet.cards
-    note = ""
+    done = [[step for card in senders[: i + 1] for step in card.steps] for i in range(len(senders))]
     try:
-        states = [*_states(sheet, senders, lambda done: sheet.root.replay(done, grad))]
+        gradients: list[Gradients] = [loss.node.replay(steps, grad) for steps in done]
     except Released:
-        states = [*_states(sheet, senders, lambda done: {})]
-        note = row(cell(coloured(_RELEASED, MUTED)))
-    titles = [_title(sheet, card, f"Step {i} of {len(senders)}") for i, card in enumerate(senders, 1)]
+        gradients = [{}] * len(senders)
+    with using(interpreter=None):
+        moments = [*_forward(sheet, digits)] if forward else []
+        moments += _backward(sheet, senders, gradients, digits)
+
     # Every frame reserves the same room for each text, so Graphviz gives all of them one layout.
-    width = max(sum(9 if c.isascii() and not c.isupper() else 16 for c in title) for title in titles)
-    room = {card: [state[card][1] for state in states] for card in states[0]}
-    frames = []
-    for sender, title, state in zip(senders, titles, states):
-        blocks = {card: Block(label, grid, room[card]) for card, (label, grid) in state.items()}
-        heading = row(cell(f'<font point-size="16">{literal(title)}</font>', width=width, height=32)) + note
-        frames.append(Picture(compose(sheet, blocks, sender, heading)))
-    return Steps(frames)
+    room = {card: [moment.state[card][1] for moment in moments] for card in moments[0].state}
+    panels, frames, maps = [moment.panel for moment in moments], [], []
+    for moment, heading in zip(moments, headings(panels)):
+        blocks = {card: Block(label, grid, room[card]) for card, (label, grid) in moment.state.items()}
+        maps.append(compose(sheet, blocks, look, moment.card, moment.pending))
+        frames.append(Picture(with_heading(maps[-1], sheet, heading)))
+    return Steps(frames, maps, panels)
 
 
-def _title(sheet: Sheet, sender: Card, step: str) -> str:
-    sources = dict.fromkeys(e.source for e in sheet.edges if e.target is sender and e.carries_gradient)
-    names = [shortened(source.name, 20) if source else "what is left out" for source in sources]
-    if len(names) > 4:
-        names[3:] = ["others"]
-    receivers = " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-    return f"{step}: {shortened(sender.name, 20)} " + (f"sends to {receivers}" if names else "is a leaf")
+def _nothing_yet(sheet: Sheet) -> State:
+    return {card: ("not yet", [[""]]) for card in sheet.cards if card.node in sheet.order}
 
 
-def _states(
-    sheet: Sheet, senders: list[Card], replay: Callable[[list[NodeView]], dict[NodeView, Array]]
-) -> Iterator[dict[Card, tuple[str, Grid]]]:
-    """After each step, every card's label and gradient. If not replayed, the one that `backward()` kept."""
-    cards = {card.node: card for card in sheet.cards if card.node in sheet.order}
-    state: dict[Card, tuple[str, Grid]] = {card: ("not yet", [[""]]) for card in cards.values()}
-    done: list[NodeView] = []
+def _forward(sheet: Sheet, digits: int) -> Iterator[_Moment]:
+    cards = [card for card in reversed(sheet.cards) if card.steps]
+    for i, card in enumerate(cards, 1):
+        working = forward_working(sheet, card, digits)
+        title = f"Forward {i} of {len(cards)}: compute {shortened(card.name, 20)}"
+        warning = _RELEASED if not working.entries and card.steps[0].released else ""
+        yield _Moment(card, _nothing_yet(sheet), Panel(title, "", [working], warning), cards[i:])
+
+
+def _backward(
+    sheet: Sheet, senders: list[Card], gradients: list[Gradients], digits: int
+) -> Iterator[_Moment]:
+    """Where `gradients` are empty, the cards show those that `backward()` kept."""
+    state = _nothing_yet(sheet)
+    cards = {card.node: card for card in state}
     received: Counter[NodeView | None] = Counter()
-    for sender in senders:
-        done += sender.steps
+    for i, (sender, before, after) in enumerate(zip(senders, [{}, *gradients], gradients), 1):
+        names = sheet.receivers(sender)
+        workings = []
+        if names:
+            sending = BackwardStep(sheet, sender, before, after, digits)
+            workings = [sending.working(n, names[n], not received[n]) for n in [*names][:MAX_RECEIVERS]]
         parents = [parent for step in sender.steps for parent in step.parents]
         received.update(parents)
-        grads = replay(done)
         for node in cards.keys() & {sender.node, *parents}:
             assert node is not None
             is_complete = received[node] == sheet.uses[node]
-            grad = grads.get(node, node.grad if is_complete else None)
-            state[cards[node]] = "grad" if is_complete else "so far", grid_of(grad) or [["not kept"]]
-        yield dict(state)
+            grad = after.get(node, node.grad if is_complete else None)
+            state[cards[node]] = "grad" if is_complete else "so far", grid_of(grad, digits) or [["not kept"]]
+        title = f"Backward {i} of {len(senders)}: {_sends_to(sender, [*names.values()])}"
+        summary = f"{sender.name} = {sender.formula}" if sender.steps else ""
+        if i == 1 and sender.steps and sender.value.shape == ():
+            summary += f". A name such as dv stands for ∂{sender.name}/∂v"
+        if len(names) > MAX_RECEIVERS:
+            summary += f". Of its {len(names):,} shares, these are the first"
+        yield _Moment(sender, dict(state), Panel(title, summary, workings, "" if after else _RELEASED))
+
+
+def _sends_to(sender: Card, names: list[str]) -> str:
+    names = [shortened(name, 20) for name in names]
+    if len(names) > 4:
+        names[3:] = ["others"]
+    receivers = " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    return f"{shortened(sender.name, 20)} " + (f"sends to {receivers}" if names else "is a leaf")

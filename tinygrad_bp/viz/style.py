@@ -5,6 +5,11 @@ import math
 from typing import Any
 
 import graphviz
+import numpy as np
+
+MAX_DIGITS = 12
+
+Index = tuple[int | np.intp, ...]
 
 # Blue against orange, and fills that differ in lightness too, survive colour blindness.
 FILLS = {"data": "#e2e2e2", "parameter": "#a9d3f5", "intermediate": "#fff2c2", "loss": "#5cc4a0"}
@@ -19,10 +24,13 @@ def new_graph(**attributes: str) -> graphviz.Digraph:
     return graphviz.Digraph("tinygrad_bp", graph_attr=graph_attr, node_attr=font, edge_attr=font)
 
 
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def literal(text: str) -> str:
     """Markup that shows exactly this text. Graphviz reads backslashes even in HTML-like labels."""
-    printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    return html.escape(printable).replace("\\", "\\\\").replace("]", "&#93;")
+    return html.escape(printable(text)).replace("\\", "\\\\").replace("]", "&#93;")
 
 
 def shortened(text: str, limit: int) -> str:
@@ -52,12 +60,27 @@ def number(value: float, spec: str = ".3g") -> str:
     return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e").replace("-", "−")
 
 
-def aligned_numbers(values: list[float]) -> list[str]:
-    """The same decimals for all, enough for three digits of the largest. Only 0 reads as 0."""
+def significant(value: float, digits: int) -> str:
+    return number(float(value), f".{digits}g")
+
+
+def factor(value: float, digits: int) -> str:
+    """A number that may follow an operator."""
+    text = significant(value, digits)
+    return f"({text})" if text.startswith("−") else text
+
+
+def check_digits(digits: int) -> None:
+    if not isinstance(digits, int | np.integer) or not 1 <= digits <= MAX_DIGITS:
+        raise ValueError(f"`digits` must be a whole number from 1 to {MAX_DIGITS}, not {digits!r}")
+
+
+def aligned_numbers(values: list[float], digits: int = 3) -> list[str]:
+    """The same decimals for all, enough for `digits` digits of the largest. Only 0 reads as 0."""
     if not values or not isinstance(values[0], float):
         return [number(value, "d") for value in values]
     largest = max((abs(value) for value in values if math.isfinite(value)), default=0) or 1
     if not 1e-3 <= largest < 1e5:
-        return [number(value, ".2e" if value else ".0f") for value in values]
-    decimals = max(2, 2 - math.floor(math.log10(largest)))
+        return [number(value, f".{digits - 1}e" if value else ".0f") for value in values]
+    decimals = max(digits - 1, digits - 1 - math.floor(math.log10(largest)))
     return [number(v, ".0e" if v and not round(v, decimals) else f".{decimals}f") for v in values]
