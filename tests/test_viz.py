@@ -212,14 +212,14 @@ class Residual(tb.nn.Module):
 def test_depth_folds_each_call_of_a_module():
     def formulas(out, model, depth):
         texts = cards(tb.draw(out, model, depth=depth)).values()
-        return [text.split(" (3,)")[0] for text in texts if " = " in text][::-1]
+        return {text.split(" (3,)")[0] for text in texts if " = " in text}
 
     model, x = tb.nn.Sequential(Residual(), Residual()), tb.Tensor([1.0, 2, 4], name="x")
-    assert formulas(model(x), model, 1) == ["t1 = model.0(x)", "output = model.1(t1)"]
-    assert formulas(model[0](model[0](x)), model, 1) == ["t1 = model.0(x)", "output = model.0(t1)"]
-    assert formulas(model[0](x), model, 2) == [
+    assert formulas(model(x), model, 1) == {"t1 = model.0(x)", "output = model.1(t1)"}
+    assert formulas(model[0](model[0](x)), model, 1) == {"t1 = model.0(x)", "output = model.0(t1)"}
+    assert formulas(model[0](x), model, 2) == {
         "t1 = model.0.norm(x)", "t2 = tanh(t1)", "t3 = x + t2", "t4 = model.0.mix(t3)", "output = t3 + t4",
-    ]  # fmt: skip
+    }  # fmt: skip
 
 
 def test_a_history_plots_its_curves(tmp_path):

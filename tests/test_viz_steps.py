@@ -164,7 +164,8 @@ FAULTS = """() => {
   for (const figure of document.querySelectorAll("figure")) {
     const [panel, map] = figure.children, title = panel.firstChild.textContent;
     const check = (holds, what) => holds || faults.push(`${title}: ${what}`);
-    for (const part of [panel, map, ...document.querySelectorAll("button")]) check(within(part, whole), "off screen");
+    for (const part of [panel, map, ...document.querySelectorAll("button")])
+      check(within(part, whole), "off screen");
     check(within(panel.querySelector("dl"), panel.getBoundingClientRect()), "first working cut off");
     check(panel.scrollWidth <= panel.clientWidth, "too wide");
     for (const text of panel.querySelectorAll("h1, h2, p, dt, dd, select"))

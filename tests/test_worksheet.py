@@ -63,7 +63,8 @@ def by_hand(y, t):
         (None, F.cross_entropy, "cross_entropy", "sum", "t₈ − y₈"),
         ("softmax", by_hand, "cross_entropy", "sum", "t₈ − y₈"),
         ("sigmoid", F.binary_cross_entropy, "binary_cross_entropy", "mean", "½(t₈ − y₈)"),
-        (None, partial(F.binary_cross_entropy_with_logits, reduction="sum"), "binary_cross_entropy", "sum", "t₈ − y₈"),
+        (None, partial(F.binary_cross_entropy_with_logits, reduction="sum"),
+         "binary_cross_entropy", "sum", "t₈ − y₈"),
         ("tanh", partial(F.mse_loss, reduction="sum"), "mse", "sum", "(1 − a₈²)2(t₈ − a₈)"),
     ],
 )  # fmt: skip
@@ -78,8 +79,13 @@ def test_other_losses_are_derivation_b(output, loss, oracle, reduction, formula)
 @pytest.mark.parametrize("activation", ["sigmoid", "tanh", "relu", "silu", "softmax"])
 @pytest.mark.parametrize(
     "output, loss",
-    [(None, F.cross_entropy), ("sigmoid", F.binary_cross_entropy), ("softmax", F.mse_loss), ("tanh", F.half_sse_loss)],
-)  # fmt: skip
+    [
+        (None, F.cross_entropy),
+        ("sigmoid", F.binary_cross_entropy),
+        ("softmax", F.mse_loss),
+        ("tanh", F.half_sse_loss),
+    ],
+)
 def test_each_line_checks_on_a_calculator(activation, output, loss):
     for digits, scale in (3, 1), (4, 5), (8, 1):
         model = tb.nn.MLP([2, 4, 3], activation, output)

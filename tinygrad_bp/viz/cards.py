@@ -121,7 +121,7 @@ class Sheet:
 
     def _expression(self, node: NodeView) -> Term:
         if call := self._modules.get(node):
-            terms = [*dict.fromkeys(self.operand(step, position) for step, position in call.inputs)]
+            terms = [self.operand(step, position) for step, position in call.inputs]
             more = ["…"] * (len(terms) > MAX_OPERANDS)
             return applied("", terms[:MAX_OPERANDS], f"model.{shortened(call.name, 40)}", more)
         return expression(self._calls.get(node, node), self.operand)

@@ -52,15 +52,15 @@ def module_calls(
     for name, anchors in _uses(steps, sources, owner):
         if inside := extent(name, anchors):
             taken.update(inside)
-            inputs = [
-                (call, position)
+            inputs = {
+                parent or (call, position): (call, position)
                 for step in inside
                 for call in [step.layer or step]
                 for position, parent in enumerate(call.parents)
                 if (parent not in inside and parent not in owner if parent else step in anchors)
-            ]
+            }
             every = [part for step in reversed(inside) for part in layers.get(step, [step])]
-            calls[inside[-1]] = ModuleCall(name, every, inputs)
+            calls[inside[-1]] = ModuleCall(name, every, [*inputs.values()])
     return calls
 
 

@@ -62,8 +62,8 @@ def _text(text: str) -> str:
 
 
 def _list(rows: Rows, hidden: bool) -> str:
-    def unbroken(text: str) -> str:  # a line may break between two factors, but not within one
-        return " ".join(f"<span>{_text(part)}</span>" for part in re.split("(?<=,)  ", text))
+    def unbroken(text: str) -> str:  # a line may break between two terms, but not within one
+        return " ".join(f"<span>{_text(part)}</span>" for part in re.split(r"(?<=,)  | (?=\+ )", text))
 
     items = "".join(f"<dt>{label}</dt><dd>{unbroken(text)}</dd>" for label, text in rows)
     return f"<dl{' hidden' * hidden}>{items}</dl>"
