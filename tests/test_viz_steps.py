@@ -86,6 +86,17 @@ def test_a_users_op_gets_its_own_rule():
     assert entries[1]["share"] == "3 × (−0.416) = −1.25"
 
 
+def test_a_mask_is_written_as_true_or_false():
+    loss = F.leaky_relu(leaf([3.0, -1.0], "x"), 0.1).sum()
+    *_, entries = workings(tb.draw_backward(loss)).values()
+    assert [rows["numbers"] for rows in entries] == [f"1 * {x} + 1 * ~{x} * 0.1" for x in (True, False)]
+
+
+def test_steps_inside_vmap_say_that_their_numbers_are_hidden():
+    steps = tb.draw_backward(tb.vmap(tb.nn.MLP([3, 4, 2]))(np.ones((2, 3))).sum(), forward=True)
+    assert "vmap hides" in steps.dot and "vmap hides" not in steps.frames[0].dot
+
+
 def test_the_forward_pass_comes_first_if_asked():
     steps = tb.draw_backward(reference_loss(), forward=True)
     assert len(steps.frames) == 10
@@ -134,6 +145,10 @@ def test_buttons_and_keys_alone_and_in_a_notebook(page, tmp_path):
         assert (active.text_content(), frame.text_content("output")) == ("z2", "Step 3 of 5")
         frame.locator("select:visible").first.select_option("dW2[1, 2]")
         assert "0.097 × 0.668 = 0.0648" in frame.locator("dl:visible").first.text_content()
+        card = frame.locator("figure:visible .active")
+        width = card.bounding_box()["width"]
+        card.click()
+        assert card.bounding_box()["width"] > width
         assert frame.locator("figure:visible").count() == frame.locator("script").count() == 1
     assert not page.locator("img").is_visible()
     page.evaluate("document.querySelector('iframe').remove()")  # as Jupyter does until it has run the cell

@@ -213,7 +213,7 @@ class Sheet:
             return self.term(parent)
         if card := self._cards.get((step, position)):
             return variable(card.name)
-        return constant(arg) if _is_number(arg) else Term("…")
+        return constant(arg) if _is_number(arg) else Term("array")
 
 
 def _is_number(arg: Array) -> bool:

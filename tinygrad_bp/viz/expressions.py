@@ -23,7 +23,8 @@ def entry_of(array: Array, index: Index, digits: int) -> Term:
     """The number that broadcasting puts at `index`."""
     shape = np.shape(array)
     own = tuple(i % n for i, n in zip(index[len(index) - len(shape) :], shape))
-    text = significant(np.asarray(array)[own], digits)
+    entry = np.asarray(array)[own]
+    text = str(entry) if entry.dtype == bool else significant(entry, digits)
     return Term(text, LOOSE if text.startswith("−") else ATOM)
 
 

@@ -163,9 +163,9 @@ def compose(
     return graph
 
 
-def with_heading(graph: graphviz.Digraph, sheet: Sheet, rows: str) -> graphviz.Digraph:
+def with_caption(graph: graphviz.Digraph, sheet: Sheet, rows: str) -> graphviz.Digraph:
     graph = graph.copy()
-    graph.graph_attr["label"] = f"<{table(rows, row(cell(_legend(sheet))))}>"
+    graph.graph_attr.update(label=f"<{table(row(cell(_legend(sheet))), rows)}>", labelloc="b")
     return graph
 
 

@@ -1,4 +1,4 @@
-"""A frame's panel of text, as HTML for the page and as a heading for a saved picture."""
+"""A frame's panel of text, as HTML for the page and as a caption for a saved picture."""
 
 import re
 import textwrap
@@ -9,7 +9,7 @@ from typing import Any
 from .style import ALARM, GRADIENT, MUTED, cell, coloured, literal, printable, row
 from .working import Rows, Working
 
-_COLUMNS, _LINE_HEIGHT = 84, 22  # of a heading, in characters and in points
+_COLUMNS, _LINE_HEIGHT = 84, 22  # of a caption, in characters and in points
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Panel:
         ]
 
 
-def headings(panels: list[Panel]) -> list[str]:
+def captions(panels: list[Panel]) -> list[str]:
     """Each panel as a table's rows. All take the same room, so that Graphviz gives the frames one layout."""
     pages = [panel.lines() for panel in panels]
     widths = (sum(8 if c.isascii() and not c.isupper() else 15 for c in t) for page in pages for t, _ in page)

@@ -15,8 +15,8 @@ from ..core.errors import Released
 from ..core.modes import using
 from ..nn import Module
 from .cards import Card, Sheet
-from .graph import Block, Grid, Look, compose, grid_of, with_heading
-from .panel import Panel, headings
+from .graph import Block, Grid, Look, compose, grid_of, with_caption
+from .panel import Panel, captions
 from .picture import Picture, image_tag
 from .style import shortened
 from .working import BackwardStep, Gradients, forward_working
@@ -26,6 +26,7 @@ _RELEASED = (
     "backward() released arrays that these steps need, so their numbers are missing. "
     "Call draw_backward before backward(), or use backward(retain_graph=True)."
 )
+_HIDDEN = "vmap hides the numbers of the steps inside it. To see them, draw one example without vmap."
 
 State = dict[Card, tuple[str, Grid]]  # each card's gradient, under its label
 
@@ -105,10 +106,10 @@ def draw_backward(
     # Every frame reserves the same room for each text, so Graphviz gives all of them one layout.
     room = {card: [moment.state[card][1] for moment in moments] for card in moments[0].state}
     panels, frames, maps = [moment.panel for moment in moments], [], []
-    for moment, heading in zip(moments, headings(panels)):
+    for moment, caption in zip(moments, captions(panels)):
         blocks = {card: Block(label, grid, room[card]) for card, (label, grid) in moment.state.items()}
         maps.append(compose(sheet, blocks, look, moment.card, moment.pending))
-        frames.append(Picture(with_heading(maps[-1], sheet, heading)))
+        frames.append(Picture(with_caption(maps[-1], sheet, caption)))
     return Steps(frames, maps, panels)
 
 
@@ -134,10 +135,11 @@ def _backward(
     received: Counter[NodeView | None] = Counter()
     for i, (sender, before, after) in enumerate(zip(senders, [{}, *gradients], gradients), 1):
         names = sheet.receivers(sender)
-        workings = []
+        workings, warning = [], "" if after else _RELEASED
         if names:
             sending = BackwardStep(sheet, sender, before, after, digits)
             workings = [sending.working(n, names[n], not received[n]) for n in [*names][:MAX_RECEIVERS]]
+            warning = _HIDDEN if sending.is_hidden else warning
         parents = [parent for step in sender.steps for parent in step.parents]
         received.update(parents)
         for node in cards.keys() & {sender.node, *parents}:
@@ -151,7 +153,7 @@ def _backward(
             summary += f". A name such as dv stands for ∂{sender.name}/∂v"
         if len(names) > MAX_RECEIVERS:
             summary += f". Of its {len(names):,} shares, these are the first"
-        yield _Moment(sender, dict(state), Panel(title, summary, workings, "" if after else _RELEASED))
+        yield _Moment(sender, dict(state), Panel(title, summary, workings, warning))
 
 
 def _sends_to(sender: Card, names: list[str]) -> str:

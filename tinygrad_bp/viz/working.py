@@ -95,7 +95,9 @@ class BackwardStep:
         self._card, self._before, self._after, self._digits = card, before, after, digits
         self._g: Array = after.get(card.node)
         self._rules, self._derivatives = Rules(sheet, card, self._g), LocalDerivatives(card)
-        self._shares = {} if self._g is None else sent_back(card, self._g)
+        nodes = [card.node, *sheet.receivers(card)]
+        self.is_hidden = any(isinstance(after.get(node), Forgotten) for node in nodes)  # inside vmap
+        self._shares = {} if self._g is None or self.is_hidden else sent_back(card, self._g)
 
     def working(self, receiver: NodeView, name: str, is_first: bool) -> Working:
         """The share for one receiver. Unless it `is_first`, it adds to those that came before."""
