@@ -182,6 +182,7 @@ FAULTS = """() => {
     for (const part of [panel, map, ...document.querySelectorAll("button")])
       check(within(part, whole), "off screen");
     check(within(panel.querySelector("dl"), panel.getBoundingClientRect()), "first working cut off");
+    check(innerWidth < 700 || panel.scrollHeight <= panel.clientHeight, "too tall");
     check(panel.scrollWidth <= panel.clientWidth, "too wide");
     for (const text of panel.querySelectorAll("h1, h2, p, dt, dd, select"))
       check(parseFloat(getComputedStyle(text).fontSize) >= 14, "small text");

@@ -95,6 +95,14 @@ def test_each_line_checks_on_a_calculator(activation, output, loss):
             assert abs(calculator(numbers) - value) <= 1.5 * last_digit(value, digits), numbers
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_sum_that_is_zero_on_paper_is_zero(dtype):
+    weights = np.array([[0.1, 0.2, -0.3]], dtype)
+    found = lines(tb.worksheet(lambda x: np.tanh(weights @ x), [1, 1, 1], [1]))
+    assert found["net₄"][1:] == ["(0.1)(1) + (0.2)(1) + (−0.3)(1)", "0"]
+    assert found["a₄"][1:] == ["tanh(0)", "0"]
+
+
 def test_focus_checks_on_a_calculator_too():
     for _ in range(5):
         model = tb.nn.MLP([3, 4, 2], "sigmoid", "sigmoid")

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from itertools import combinations
+from itertools import combinations, pairwise
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from ..core import Array
 from ..nn.functional import half_sse_loss
 from .arithmetic import Line
 from .formulas import Formulas
@@ -64,6 +65,8 @@ def worksheet(
     layers, E = read_layers(model, x, target, loss)
     _check_network(layers, updates=lr is not None)
     formulas = Formulas(layers, recognise(layers[-1], target, E), digits)
+    for below, layer in pairwise(layers):
+        _drop_noise(layer, below.a, digits)
     depths = range(1, len(layers))
 
     def neurons(depth: int) -> range:
@@ -115,13 +118,23 @@ def _check_network(layers: list[Layer], updates: bool) -> None:
         raise ValueError("two layers share their weights, whose update is not the textbook's; leave out `lr`")
 
 
+def _drop_noise(layer: Layer, inputs: Array, digits: int) -> None:
+    """On paper 0.1 + 0.2 − 0.3 is 0, whatever is left of it in binary."""
+    limit = min(1e-7, 0.1 ** (digits + 2)) * (np.abs(layer.weight) @ np.abs(inputs))
+    is_noise = np.abs(layer.net) < limit
+    if layer.kind == "relu":  # above its kink, the δ that the engine found depends on that noise
+        is_noise &= layer.net < 0
+    layer.net = np.where(is_noise, 0, layer.net)
+    layer.a = np.where(is_noise & (np.abs(layer.a) < limit), 0, layer.a)
+
+
 def _givens(formulas: Formulas, lr: float | None) -> Section:
     layers, loss, last = formulas.layers, formulas.loss, len(formulas.layers) - 1
 
     def listed(pairs: list[tuple[str, float]]) -> str:
         return ", ".join(f"{name} = {significant(value, formulas.digits)}" for name, value in pairs)
 
-    def of_layer(pattern: str, depth: int, values: Any) -> str:
+    def of_layer(pattern: str, depth: int, values: Array) -> str:
         return listed([(pattern.format(formulas.symbol("", depth, j)), v) for j, v in enumerate(values)])
 
     rows = [of_layer("x{}", 0, layers[0].a)]
