@@ -75,7 +75,7 @@ def main(argv=None):
             text.append(np.argmax(logits + 0.7 * rng.gumbel(size=len(logits))))  # sample at temperature 0.7
     print("".join(alphabet[text]))
     if args.draw:
-        tb.draw(model.loss(train[:BATCH_SIZE]), model).save(args.draw)
+        tb.draw(model.loss(train[:BATCH_SIZE]), model, depth=2).save(args.draw)
 
 
 if __name__ == "__main__":
