@@ -29,7 +29,7 @@ def test_the_transformer_beats_guessing(tmp_path, capsys):
     main = runpy.run_path(EXAMPLES / "transformer.py")["main"]
     main(["--steps", "20", "--draw", str(tmp_path / "graph.dot")])
     assert float(re.search(r"held-out loss: (\S+)", capsys.readouterr().out)[1]) < math.log(26)
-    assert "attention" in (tmp_path / "graph.dot").read_text(encoding="utf-8")
+    assert "model.blocks.1(" in (tmp_path / "graph.dot").read_text(encoding="utf-8")
 
 
 def test_the_transformer_cannot_see_ahead():
