@@ -1,9 +1,9 @@
 """Count what tb.testing and torch.autograd.gradcheck catch, and what they wrongly reject.
 
-    python benchmarks/checker.py [planted] [correct] [ops] [search] [time] [--seeds 20]
+    python benchmarks/checker.py [layers] [planted] [correct] [ops] [search] [time] [--seeds 20]
 
 Both checkers judge the same rules at the same points: PyTorch's reaches them through an autograd.Function.
-Planted rules get a quarter of the seeds, as shrinking is slow. `search` runs only if it is named.
+Layers and planted rules get a quarter of the seeds, as shrinking is slow. `search` runs only if it is named.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import time
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -21,12 +22,13 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import tinygrad_bp as tb
-from tinygrad_bp.testing import Inconclusive, WrongGradient, check_gradients, gradcheck
+from tinygrad_bp.testing import Inconclusive, WrongGradient, check_gradients, check_layer, gradcheck
 from tinygrad_bp.trees import leaves
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from checker_cases import KINDS, PLANTED, correct, textbook_network
 from op_table import CASES
+from submissions import LAYERS, SUBMISSIONS
 
 OPS = {str(case): case for case in CASES}
 
@@ -112,6 +114,46 @@ def table(title, make, rows, checkers, seeds):
     show("Inconclusive", names, Inconclusive)
 
 
+def graded(name, seed):
+    """Whether a submission passes, and whether just its wrong arguments are blamed or it is duly refused."""
+    forward, backward, examples, wrong, refused = SUBMISSIONS[name]
+    try:
+        check_layer(forward, backward, *examples(np.random.default_rng(seed)), seed=seed)
+    except WrongGradient as failure:
+        verdicts = {name: result.verdict for name, result in failure.arguments.items()}
+        blamed = {name for name in verdicts if verdicts[name] == "wrong"}
+        return False, blamed == set(wrong.split()) and "inconclusive" not in verdicts.values()
+    except (Inconclusive, ValueError) as error:
+        return False, bool(refused) and refused in str(error)
+    return True, not (wrong or refused)
+
+
+def layers(seeds):
+    print(f"\nSubmissions to check_layer (seeds for each: {seeds})")
+    columns = ["right runs", "passed", "wrong runs", "rejected", "blamed exactly"]
+    rows = {layer: Counter() for layer in LAYERS}
+    runs = [(name, seed) for name in SUBMISSIONS for seed in range(seeds)]
+    with ProcessPoolExecutor() as pool:
+        for (name, seed), (passed, is_exact) in zip(runs, pool.map(graded, *zip(*runs))):
+            if SUBMISSIONS[name].wrong or SUBMISSIONS[name].refused:
+                counts = {"wrong runs": 1, "rejected": not passed, "blamed exactly": is_exact}
+            else:
+                counts = {"right runs": 1, "passed": passed}
+            rows[name.partition(":")[0]].update({key: int(count) for key, count in counts.items()})
+            if not is_exact:
+                print(f"misjudged: {name}, seed {seed}", flush=True)
+    print(f"{'':16}", *(f"{column:>14}" for column in columns))
+    for label, counts in {**rows, "All": sum(rows.values(), Counter())}.items():
+        print(f"{label:16}", *(f"{counts[column]:14}" for column in columns))
+
+
+def layer_check(name, *shapes):
+    forward, backward, *_ = SUBMISSIONS[name]
+    rng = np.random.default_rng(0)
+    with suppress(WrongGradient):
+        check_layer(forward, backward, *(rng.standard_normal(shape) for shape in shapes))
+
+
 def timings():
     model, x, target = textbook_network()
     print(f"\nNumPy {np.__version__}, PyTorch {torch.__version__}; medians of five runs")
@@ -121,6 +163,13 @@ def timings():
         ),
         "check_gradients, tanh": lambda: check_gradients(np.tanh, np.ones(3)),
         "check_gradients, tanh, order 2": lambda: check_gradients(np.tanh, np.ones(3), order=2),
+        **{
+            f"check_layer, {name}, x {n} by {d}, w {d} by {m}": partial(
+                layer_check, name, (n, d), (d, m), (m,)
+            )
+            for name in ("affine: products", "affine: db by mean")
+            for n, d, m in [(4, 5, 3), (40, 50, 30)]
+        },
     }.items():
         times = []
         for _ in range(5):
@@ -132,12 +181,13 @@ def timings():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["planted", "correct", "ops", "time"])
+    parser.add_argument("parts", nargs="*", default=["layers", "planted", "correct", "ops", "time"])
     parser.add_argument("--seeds", type=int, default=20)
     options = parser.parse_args()
     seeds, at_a_point = options.seeds, [gradcheck, torch_gradcheck]
     points = {name: [name] for name in correct(0)}
     parts = {
+        "layers": lambda: layers(math.ceil(seeds / 4)),
         "planted": lambda: table(
             "Planted wrong rules", planted, KINDS, [check_gradients, *at_a_point], math.ceil(seeds / 4)
         ),

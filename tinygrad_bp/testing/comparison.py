@@ -1,5 +1,6 @@
 """One backward pass, compared entry by entry with finite differences."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,7 +12,10 @@ from ..core import Array
 from ..core.memory import Forgotten
 from ..transforms.batching import all_examples
 from .differences import EPSILON, Estimate, Slopes, Verdict, random_weights
-from .problem import Problem
+from .problem import Gradients, Misuse, Problem
+from .results import Result
+
+__tracebackhide__ = True
 
 EVERY_ENTRY = 64  # a larger array is checked along random directions and at a sample of its entries
 DIRECTIONS, SAMPLE = 3, 8
@@ -23,6 +27,14 @@ class Probe(NamedTuple):
     verdict: Verdict
     estimate: Estimate
 
+    @property
+    def error(self) -> float:
+        """The relative difference between claim and estimate, beyond the estimate's error bar."""
+        if not math.isfinite(self.claim):
+            return math.inf
+        excess = abs(self.claim - self.estimate.value) - self.estimate.bound
+        return float(excess / max(abs(self.claim), abs(self.estimate.value))) if excess > 0 else 0.0
+
 
 @dataclass
 class Comparison:
@@ -30,9 +42,9 @@ class Comparison:
 
     problem: Problem
     upstream: Sequence[Array]
-    grads: Sequence[Array] = ()
+    grads: Gradients = field(default_factory=dict)
     probes: dict[int, list[Probe]] = field(default_factory=dict)
-    misshapen: list[int] = field(default_factory=list)
+    unusable: list[int] = field(default_factory=list)  # missing, or of the wrong shape
     error: Exception | None = None  # what the backward pass raised
 
     def having(self, verdict: Verdict) -> list[int]:
@@ -42,26 +54,56 @@ class Comparison:
         return sum(probe.verdict == verdict for probes in self.probes.values() for probe in probes)
 
     @property
+    def wrong(self) -> list[int]:
+        if self.error:
+            return list(range(len(self.problem.point)))
+        return sorted(self.unusable + self.having("wrong"))
+
+    @property
     def failed(self) -> bool:
-        return bool(self.error or self.misshapen or self.having("wrong"))
+        return bool(self.wrong)
+
+    def result(self, index: int) -> Result:
+        if self.error or index in self.unusable:
+            return Result("wrong", math.inf)
+        if index not in self.probes:
+            return Result("skipped")
+        verdicts: list[Verdict] = ["wrong", "right"]
+        for verdict in verdicts:
+            if errors := [probe.error for probe in self.probes[index] if probe.verdict == verdict]:
+                return Result(verdict, max(errors))
+        return Result("inconclusive")
+
+    def results(self) -> dict[str, Result]:
+        return {name: self.result(i) for i, name in enumerate(self.problem.names)}
+
+    def set_aside(self, *verdicts: Verdict) -> None:
+        """Make these verdicts inconclusive, as the point has turned out to be no evidence for them."""
+        self.error = None
+        for i, probes in self.probes.items():
+            self.probes[i] = [
+                p._replace(verdict="inconclusive") if p.verdict in verdicts else p for p in probes
+            ]
 
 
 def random_upstream(problem: Problem, rng: np.random.Generator) -> list[Array]:
     """Weights of either sign, none near 0, which would hide an output, or near 1, which would hide `g`."""
     shapes = [out.shape for out in problem.outputs(problem.point)]
-    if problem.gradient:
+    if not problem.takes_upstream:
         return [np.ones(shape) for shape in shapes]
     return [random_weights(rng, shape, 1.25, 2.75) for shape in shapes]
 
 
-def compare(problem: Problem, upstream: Sequence[Array], rng: np.random.Generator) -> Comparison:
+def compare(
+    problem: Problem, upstream: Sequence[Array], rng: np.random.Generator, brief: bool = False
+) -> Comparison:
     outputs = problem.outputs(problem.point)
     upstream = [np.where(np.isfinite(out), weights, 0) for out, weights in zip(outputs, upstream)]
     has_holes = not all(np.isfinite(value).all() for value in [*problem.point, *outputs])
     try:
         graph, found = problem.graph(), Comparison(problem, upstream, problem.backward(upstream))
     except Exception as error:
-        if problem.gradient:  # the user's own function, whose traceback says it best
+        if isinstance(error, Misuse) or not problem.takes_upstream:  # its own traceback says it best
             raise
         return Comparison(problem, upstream, error=None if has_holes else error)
 
@@ -69,40 +111,42 @@ def compare(problem: Problem, upstream: Sequence[Array], rng: np.random.Generato
     values = [value for value in values if not isinstance(value, Forgotten)]
     epsilon = max(EPSILON, *(float(np.finfo(value.dtype).eps) for value in values))
     flat_upstream = np.concatenate(upstream, axis=None)
-    slopes = Slopes(problem.flat_outputs, problem.point, flat_upstream, max(1, *map(_reach, values)), epsilon)
-    for index, (x, grad) in enumerate(zip(problem.point, found.grads)):
-        if grad is not None and grad.shape != x.shape:
-            found.misshapen.append(index)
-        elif grad is not None:
-            found.probes[index] = [
-                # Where the function is undefined, a zero or a NaN is neither right nor wrong.
-                probe._replace(verdict="inconclusive")
-                if has_holes and not 0 < abs(probe.claim) < np.inf
-                else probe
-                for probe in _probes(slopes, index, grad, rng)
-            ]
+    slopes = Slopes(problem.flat_outputs, problem.point, flat_upstream, max(1, *map(reach, values)), epsilon)
+    # With a generator for each array, leaving one early changes nothing for the next.
+    for (index, grad), own_rng in zip(found.grads.items(), rng.spawn(len(found.grads))):
+        if grad is None or grad.shape != problem.point[index].shape:
+            found.unusable.append(index)
+            continue
+        found.probes[index] = []
+        for probe in _probes(slopes, index, grad, own_rng):
+            # Where the function is undefined, a zero or a NaN is neither right nor wrong.
+            if has_holes and not 0 < abs(probe.claim) < np.inf:
+                probe = probe._replace(verdict="inconclusive")
+            found.probes[index].append(probe)
+            if brief and probe.verdict == "wrong":
+                break
     return found
 
 
 def elsewhere(found: Comparison, index: int) -> Iterator[Probe]:
     """Probes of one array when the checked arrays are small or large, and of either sign."""
+    rng = np.random.default_rng(0)
     for size in (0.3, -0.3, 3, -3):
         point = [
-            np.asarray(size * np.where(x == 0, 1, x / _reach(x))) if i in found.probes else x
+            np.asarray(size * np.where(x == 0, 1, x / reach(x))) if i in found.probes else x
             for i, x in enumerate(found.problem.point)
         ]
         with suppress(Exception):  # the function need not be defined there
-            yield from compare(found.problem.at(point), found.upstream, np.random.default_rng(0)).probes[
-                index
-            ]
+            problem = found.problem.at(point)
+            yield from compare(problem, random_upstream(problem, rng), rng).probes[index]
 
 
-def _reach(array: Array) -> float:
+def reach(array: Array) -> float:
     return float(np.max(np.abs(array), where=np.isfinite(array), initial=0))
 
 
 def _probes(slopes: Slopes, index: int, grad: Array, rng: np.random.Generator) -> Iterator[Probe]:
-    scale = _reach(grad)
+    scale = reach(grad)
 
     def probe(entries: Array, weights: Array = 1.0) -> Probe:
         direction = np.zeros(grad.shape)

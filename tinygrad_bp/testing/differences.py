@@ -103,7 +103,10 @@ class Slopes:
         gap = abs(claim - best.value)
         if gap <= MARGIN * best.bound + AGREEMENT * abs(best.value) + 1e-12 * scale:
             # A slope near zero has no relative error to speak of, so the rest of the gradient sets the bar.
-            return "right" if _confirms(best, claim, 1e-9 * max(scale, 1)) else "inconclusive", best
+            if _confirms(best, claim, 1e-9 * max(scale, 1)):
+                return "right", best
+            sharper = (e for e in self._longer(index, direction, best) if _confirms(e, claim, 0))
+            return next((("right", estimate) for estimate in sharper), ("inconclusive", best))
         in_doubt = (
             # Long steps can stride over jumps and ripples, so the shortest must find the function smooth.
             not all(map(self._is_settled, estimates[-3:]))
@@ -111,6 +114,19 @@ class Slopes:
             or self._is_crease(index, direction, best, gap)
         )
         return "inconclusive" if in_doubt else "wrong", best
+
+    def _longer(self, index: int, direction: Array, best: Estimate) -> Iterator[Estimate]:
+        """Estimates that rise above the rounding of a large value, as in 1e9 + sin(x).
+
+        Curvature overstates the error of a long step, so its distance from a step twice as long stands in.
+        """
+        if not RESOLUTION * abs(best.value) < best.hidden < abs(best.value):
+            return
+        for step in best.step * np.array([2, 6, 20]):
+            fine, coarse = (self.estimate({index: direction}, n * step) for n in (1, 2))
+            if self._is_settled(fine):
+                rounding = self.epsilon * float(self.sizes.max()) / step
+                yield fine._replace(error=abs(fine.value - coarse.value) + rounding)
 
     def _is_settled(self, estimate: Estimate) -> bool:
         """Whether the five points lie on a smooth curve, give or take rounding."""

@@ -1,7 +1,8 @@
-"""`check_gradients`: `gradcheck` at many points, with a failure shrunk to its smallest case."""
+"""`check_gradients` and `check_layer`: a check at many points, with a failure shrunk to its smallest case."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from random import Random
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,12 +18,18 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
 
-from .checker import Inconclusive, Report, WrongGradient, check_point
+from .failure import in_words, wrong_gradient
+from .layers import Layer
+from .outcome import Outcome, empty_report, examine
 from .problem import Call, Function
+from .results import Inconclusive, Report, Result, WrongGradient, having
+
+__tracebackhide__ = True
 
 Interval = tuple[float, float]
 Domain = Interval | list[Interval | None] | Callable[..., Any] | None
 Shapes = tuple[tuple[int, ...], ...]
+Case = tuple[list[Array], int]  # a point, and the seed of its upstream gradient
 
 _EVERYWHERE = (-math.inf, math.inf)
 _DRAWN_ONE_BY_ONE = 32  # a larger array is random numbers of one drawn magnitude
@@ -57,52 +64,137 @@ def check_gradients(
     vary_shapes: try other shapes that `f` accepts. Modules and hand-written gradients keep theirs.
     seed: the same seed tries the same points; `None` tries new ones each time.
     """
-    __tracebackhide__ = True
-    call = Call(f, examples, loss, gradient)
-    start, random = call.problem.point, Random(seed)
-    intervals = _intervals(call, domain)
-    reports: list[Report] = []
-    at_start: WrongGradient | None = None
+    return _check(Call(f, examples, loss, gradient), order, domain, vary_shapes, max_examples, seed)
 
-    def failure(
-        point: Sequence[Array], point_seed: int, label: str = "smallest case"
-    ) -> WrongGradient | None:
-        if callable(domain) and not np.all(domain(*call.arguments(point))):
+
+def check_layer(
+    forward: Function,
+    backward: Function,
+    /,
+    *examples: Any,
+    skip: str | Sequence[str] = (),
+    domain: Domain = None,
+    max_examples: int = 100,
+    seed: int | None = 0,
+    **options: Any,
+) -> Report:
+    """Check `dx, dw = backward(dout, cache)` against `out, cache = forward(x, w)`, in plain NumPy.
+
+    It searches as `check_gradients` does, at the examples' shapes. Each float input needs a gradient of its
+    own shape. Integers, strings, numbers in a dict and further keywords reach `forward` as they are.
+
+    skip: the names of inputs that need no gradient, such as targets. They keep the examples' values.
+    domain, max_examples, seed: as in `check_gradients`. `max_examples=0` checks only the examples.
+    """
+    layer = Layer(forward, backward, examples, options, [skip] if isinstance(skip, str) else list(skip))
+    return _check(layer, 1, domain, False, max_examples, seed)
+
+
+class _Evidence:
+    """What the points so far have shown."""
+
+    def __init__(self, call: Call, order: int, domain: Domain) -> None:
+        self.call, self.order, self.domain = call, order, domain
+        self.report = empty_report(call)
+        self.first: Outcome | None = None  # the first failure
+        self.witnesses: dict[str, Outcome] = {}  # where each argument was first wrong
+        self.has_slope = False
+
+    def failure(self, point: Sequence[Array], seed: int) -> Outcome | None:
+        """Check a point, and return its outcome if it shows all that the first failure did."""
+        if callable(self.domain) and not np.all(self.domain(*self.call.arguments(point))):
             return None
-        try:
-            if point is start or _accepts(call, point):
-                reports.append(check_point(call, point, order, point_seed, label))
-        except WrongGradient as error:
-            # Wrong numbers at the examples must not shrink to a rule that raises on some other shape.
-            return None if error.__cause__ and at_start and not at_start.__cause__ else error
-        except Inconclusive:
-            pass
-        return None
+        if point is not self.call.problem.point and not _accepts(self.call, point):
+            return None
+        outcome = examine(self.call, point, self.order, seed, brief=True)
+        if outcome.passed:
+            self.report = outcome.added_to(self.report)
+            self.has_slope |= any(np.any(grad) for grad in outcome.levels[0].grads.values())
+        if not outcome.last.failed:
+            return None
+        self.first = self.first or outcome
+        # Wrong numbers must not shrink to a rule that raises on some other shape.
+        if outcome.last.error and not self.first.last.error:
+            return None
+        self.report = outcome.added_to(self.report)
+        self.witnesses = dict.fromkeys(outcome.wrong, outcome) | self.witnesses
+        return outcome if outcome.wrong >= self.first.wrong else None
 
+    def undecided(self) -> bool:
+        """Whether some argument could still turn out wrong."""
+        return any(result.verdict in ("right", "inconclusive") for result in self.report.arguments.values())
+
+    def error(self, smallest: Outcome) -> WrongGradient:
+        start, results = self.call.problem.point, dict(self.report.arguments)
+        is_reshaped = _shapes(smallest.problem.point) != _shapes(start)
+        for witness in {id(witness): witness for witness in self.witnesses.values()}.values():
+            names = [name for name, other in self.witnesses.items() if other is witness]
+            # Among the smallest case's zeros a hint can fit by chance, so the examples give better ones.
+            if witness.problem.point is not start or is_reshaped:
+                names = [name for name in names if name not in smallest.wrong]
+            words = in_words(self.call, self._in_full(witness)) if names else {}
+            for name in names:
+                results[name] = replace(words[name], finding=f"{words[name].finding}, at another point")
+        label = "at" if smallest.problem.point is start else "smallest case"
+        error = wrong_gradient(self.call, self._in_full(smallest), results, label)
+        if self.first and self.first.problem.point is not start:
+            error.add_note("The examples themselves pass, so the fault shows only for some values or shapes.")
+        return error
+
+    def _in_full(self, outcome: Outcome) -> Outcome:
+        return examine(self.call, outcome.problem.point, self.order, outcome.seed)
+
+
+def _check(
+    call: Call, order: int, domain: Domain, vary_shapes: bool, max_examples: int, seed: int | None
+) -> Report:
+    start, random = call.problem.point, Random(seed)
+    intervals, evidence = _intervals(call, domain), _Evidence(call, order, domain)
+    if not isinstance(max_examples, int) or max_examples < 0:
+        raise ValueError(f"`max_examples` must be 0 or a higher integer, not {max_examples!r}")
     if not all(np.all((low <= x) & (x <= high) | np.isnan(x)) for x, (low, high) in zip(start, intervals)):
         raise ValueError(f"the examples lie outside domain={domain}")
-    error = at_start = failure(start, 0, "at")
-    shapes = [tuple(x.shape for x in start)]
-    if can_reshape := vary_shapes and not (gradient or call.stored):
-        shapes = _accepted_shapes(call, random)
+    smallest = evidence.failure(start, abs(seed or 0))
+    can_reshape = vary_shapes and not (call.gradient or call.stored)
+    shapes = _accepted_shapes(call, random) if can_reshape else [_shapes(start)]
     cases = st.tuples(_points(start, shapes, intervals), st.integers(0, 9))
-    extremes = ((point, 0) for point in _extremes(start, intervals, can_reshape))
-    failing_extremes = (case for case in extremes if failure(*case))
-    if found := _search(cases, failure, max_examples, random) or next(failing_extremes, None):
-        failures = (failure(smaller, s) for smaller in _cropped(found[0], shapes) for s in (0, found[1]))
-        error = next(filter(None, failures), at_start)
-    if error:
-        if not at_start:
-            error.add_note("The examples themselves pass, so the fault shows only for some values or shapes.")
-        raise error.with_traceback(None)
-    if not reports:
-        raise Inconclusive(
-            "Nothing was conclusive at any point. Give examples and a `domain` where f is smooth"
-        )
-    return Report(sum(report.right for report in reports), sum(report.inconclusive for report in reports))
+
+    def search(fails: Callable[[Sequence[Array], int], object]) -> Case | None:
+        extremes = ((point, 0) for point in _extremes(start, intervals, can_reshape))
+        failing_extremes = (case for case in extremes if fails(*case))
+        return _search(cases, fails, max_examples, random) or next(failing_extremes, None)
+
+    def look_on(point: Sequence[Array], seed: int) -> None:
+        if evidence.undecided():
+            evidence.failure(point, seed)
+
+    # A backward pass that raises or leaves a gradient out has no smaller case to learn from.
+    is_plain = smallest and (smallest.last.unusable or (smallest.last.error and call.gradient))
+    if max_examples and not is_plain and (found := search(evidence.failure)):
+        failures = (evidence.failure(point, s) for point in _cropped(found[0], shapes) for s in (0, found[1]))
+        smallest = next(filter(None, failures), smallest)
+    if smallest := smallest or evidence.first:
+        if max_examples and evidence.undecided():  # the other arguments must earn their credit too
+            search(look_on)
+        raise evidence.error(smallest)
+    return _concluded(call, evidence)
 
 
-def _search(cases: st.SearchStrategy[Any], fails: Function, max_examples: int, random: Random) -> Any:
+def _concluded(call: Call, evidence: _Evidence) -> Report:
+    report, advice = evidence.report, "Give examples and a `domain` where the function is smooth"
+    unproven = {**report.arguments, **dict.fromkeys(call.problem.names, Result("inconclusive"))}
+    if not report.right:
+        raise Inconclusive(f"Nothing was conclusive at any point. {advice}", unproven)
+    if call.gradient and not evidence.has_slope:
+        raise Inconclusive("The output never changed with the inputs; is the function unfinished?", unproven)
+    if call.is_layer and (names := having("inconclusive", report.arguments)):
+        raise Inconclusive(f"Nothing was conclusive for {', '.join(names)}. {advice}", report.arguments)
+    return report
+
+
+def _search(
+    cases: st.SearchStrategy[Case], fails: Function, max_examples: int, random: Random
+) -> Case | None:
     """The smallest case that fails, or `None`."""
     settings = hypothesis.settings(
         max_examples=max_examples,
@@ -160,7 +252,7 @@ def _accepts(call: Call, point: Sequence[Array]) -> bool:
 def _accepted_shapes(call: Call, random: Random) -> list[Shapes]:
     """Variations of the examples' shapes that `f` accepts, smallest first."""
     start = call.problem.point
-    original = tuple(x.shape for x in start)
+    original = _shapes(start)
     candidates = {tuple((1,) * x.ndim for x in start)}
     for _ in range(60):
         # Axes of equal length stay equal, which keeps a matrix product possible, unless they are broadcast.
@@ -175,6 +267,10 @@ def _accepted_shapes(call: Call, random: Random) -> list[Shapes]:
             candidates.add(tuple(varied))
     accepted = {shapes for shapes in candidates if _accepts(call, [*map(np.resize, start, shapes)])}
     return sorted({original, *accepted}, key=_size)
+
+
+def _shapes(point: Sequence[Array]) -> Shapes:
+    return tuple(x.shape for x in point)
 
 
 def _size(shapes: Shapes) -> tuple[int, int, Shapes]:
@@ -202,11 +298,12 @@ def _points(
 
 
 def _cropped(point: Sequence[Array], shapes: list[Shapes]) -> Iterator[Sequence[Array]]:
-    """The point's largest entries in each smaller shape, then the point. Hypothesis can miss these."""
+    """The point's largest entries in each smaller shape, the point rounded, and the point itself."""
     peaks = [np.roll(x, -np.abs(x).argmax()) if x.size else x for x in point]
     for smaller in shapes:
-        if _size(smaller) < _size(tuple(x.shape for x in point)):
+        if _size(smaller) < _size(_shapes(point)):
             yield [*map(np.resize, peaks, smaller)]
+    yield [np.asarray(np.round(x) + 0) if x.size > _DRAWN_ONE_BY_ONE else x for x in point]
     yield point
 
 

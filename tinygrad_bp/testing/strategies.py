@@ -15,7 +15,7 @@ try:
     from hypothesis.extra import numpy as hnp
 except ImportError as error:
     raise ImportError(
-        'check_gradients and strategies need Hypothesis: pip install "tinygrad_bp[testing]"'
+        'check_gradients, check_layer and strategies need Hypothesis: pip install "tinygrad_bp[testing]"'
     ) from error
 
 Shape = int | tuple[int, ...] | st.SearchStrategy[tuple[int, ...]]
