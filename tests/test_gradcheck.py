@@ -58,16 +58,20 @@ def test_a_kink_or_a_hole_in_one_entry_hides_no_other():
 
 def test_the_message():
     scale = tb.op(
-        lambda a, b: a * b, lambda g, out, a, b: g * b, lambda g, out, a, b: (g * a)[0], name="scale"
+        lambda a, b: a * b,
+        lambda g, out, a, b: g * b,
+        lambda g, out, a, b: (g * a).mean(axis=0),
+        name="scale",
     )
     lines = message(scale, np.ones((3, 1)), np.zeros(1)).split("\n  ")
-    assert lines.pop(2).startswith("b[0]: backward gave 1.0, numerical 3.0 ± ")
+    assert lines.pop(1).startswith("b[0]: backward gave 1.0, numerical 3.0 ± ")
     assert lines == [
         "Wrong gradient in op `scale`, argument 1, order 1",
-        "at: a=[[1.], [1.], [1.]], b=[0.]",
-        "hint: off by a factor of 3",
+        "hint: too small by a factor of 3, the batch size; is there a mean where a sum belongs?",
         "right: a",
-        "reproduce: gradcheck(f, np.array([[1.], [1.], [1.]]), np.array([0.]))",
+        "at: a=[[1.], [1.], [1.]], b=[0.]",
+        "upstream gradient: all ones",
+        "reproduce: gradcheck(scale, np.array([[1.], [1.], [1.]]), np.array([0.]))",
     ]
 
 
@@ -109,8 +113,8 @@ def test_a_slight_error_in_one_entry_does_not_hide_behind_the_others(size):
 def test_the_first_faulty_op_is_named():
     first, second = PLANTED["missing factor"].op("first"), PLANTED["flipped sign"].op("second")
     text = message(lambda x: np.sum(second(first(x + 1))), [1.0, 2.0])
-    assert text.startswith("Wrong gradient in op `first`, argument 0, order 1\n  at: x=[1., 2.]")
-    assert "the op's inputs: x=[2., 3.]" in text
+    assert text.startswith("Wrong gradient in op `first`, argument 0, order 1\n")
+    assert "at: x=[1., 2.]\n  the op's inputs: x=[2., 3.]" in text
 
 
 def test_a_cut_graph_and_a_rule_that_raises_are_failures():
@@ -125,7 +129,7 @@ def test_higher_orders():
     assert gradcheck(lambda a, b: np.sin(a) * b, [1.0, 2.0], 0.5, order=3).inconclusive == 0
     op = planted("second order: half constant")
     gradcheck(op, 1.0)
-    assert "order 2\n  at: x=1.\n  x: backward gave 3.0, numerical 6.0" in message(op, 1.0, order=2)
+    assert "order 2\n  x: backward gave 3.0, numerical 6.0" in message(op, 1.0, order=2)
 
 
 def test_nested_arguments_constants_and_several_outputs():
@@ -289,17 +293,88 @@ def test_ways_to_return_hand_written_gradients():
     assert "(3, 2), not (2, 3)\n  hint: transposed" in message(np.sum, np.ones((2, 3)), gradient=np.transpose)
 
 
+@pytest.mark.parametrize(
+    "returned", [[2.0 * np.ones(2), None], ([2.0 * np.ones(2), None], None), [[2.0 * np.ones(2), None], 1.0]]
+)
+def test_a_none_inside_a_list_fails(returned):
+    with pytest.raises(WrongGradient, match=r"W\[1\]: backward gave no gradient") as caught:
+        gradcheck(lambda W, c: 2 * np.sum(W) + c, [np.ones(2), np.ones(2)], 1.0, gradient=lambda *_: returned)
+    assert caught.value.arguments["W[0]"].verdict == "right"
+
+
+def test_only_a_tuple_skips_and_the_report_says_what():
+    assert "p['b']: backward gave no" in message(
+        lambda p: p["a"] + p["b"], {"a": 1.0, "b": 1.0}, gradient=lambda p: {"a": 1.0, "b": None}
+    )
+    assert "b: backward gave no" in message(lambda a, b: a + b, 1.0, 1.0, gradient=lambda a, b: [1.0, None])
+    report = gradcheck(lambda a, b, c: a + b + c, 1.0, 1.0, 1.0, gradient=lambda *_: (None, 1.0))
+    assert repr(report) == "Report(right=1, inconclusive=0, skipped=['a', 'c'])"
+
+
+def softmax_loss(x):
+    p = np.exp(x - x.max())
+    return -np.log(p[0] / p.sum())
+
+
+def softmax_gradient(x):
+    p = np.exp(x - x.max())
+    return p / p.sum() - [1, 0]
+
+
+@pytest.mark.parametrize("gradient", [softmax_gradient, None])
+def test_overflow_and_underflow_are_no_evidence(gradient):
+    with pytest.raises(Inconclusive):
+        gradcheck(softmax_loss, [0.0, 1000.0], gradient=gradient)
+    verdicts = {verdict(softmax_loss, np.array([0.0, x]), gradient=gradient) for x in range(700, 750, 2)}
+    assert verdicts == {"right", "inconclusive"}
+
+
+def verdict(*args, **options):
+    try:
+        found = gradcheck(*args, **options)
+    except (WrongGradient, Inconclusive) as failure:
+        found = failure
+    return next(iter(found.arguments.values())).verdict
+
+
+def test_a_probability_that_is_rounded_near_1_is_no_evidence():
+    def f(w):
+        return -np.log(1 - 1 / (1 + np.exp(-w[0] - 0.3 * w[1]))) + np.sin(w[1])
+
+    def gradient(w):
+        return np.array([1, 0.3]) / (1 + np.exp(-w[0] - 0.3 * w[1])) + [0, np.cos(w[1])]
+
+    points = [np.array([x, 1]) for x in np.arange(20, 37, 0.5)]
+    assert {verdict(f, w, gradient=gradient) for w in points} == {"right", "inconclusive"}
+    assert verdict(f, np.array([35.0, 1.0]), gradient=lambda w: 2 * gradient(w)) == "wrong"
+
+
+@pytest.mark.parametrize("x", [0.0, 1.0, 3.0, 100.0])
+def test_a_large_offset_does_not_drown_the_slope(x):
+    assert gradcheck(lambda x: 1e9 + np.sin(x), x, gradient=np.cos) == Report(1, 0)
+    assert verdict(lambda x: 1e9 + np.sin(x), x, gradient=lambda x: 1.001 * np.cos(x)) != "right"
+
+
+def test_the_batch_of_a_loss_is_its_last_argument():
+    rng = np.random.default_rng(0)
+    w, x, t = rng.normal(size=3), rng.normal(size=(5, 3)), rng.normal(size=5)
+    text = message(
+        lambda w, x, t: np.mean((x @ w - t) ** 2), w, x, t, gradient=lambda w, x, t: 2 * (x @ w - t) @ x
+    )
+    assert "too large by a factor of 5, the batch size" in text
+
+
 def test_without_hypothesis():
     script = """
 import sys; sys.modules["hypothesis"] = None
 import tinygrad_bp as tb
 print(tb.testing.gradcheck(tb.sigmoid, tb.testing.oracles.X).right)
-for name in "check_gradients", "strategies":
+for name in "check_gradients", "check_layer", "strategies":
     try: getattr(tb.testing, name)
     except ImportError as error: print(error)
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert output.startswith("3\n") and output.count('pip install "tinygrad_bp[testing]"') == 2
+    assert output.startswith("3\n") and output.count('pip install "tinygrad_bp[testing]"') == 3
 
 
 WRAPPERS = {

@@ -66,24 +66,23 @@ class Comparison:
     def result(self, index: int) -> Result:
         if self.error or index in self.unusable:
             return Result("wrong", math.inf)
-        if index not in self.probes:
+        if self.grads and index not in self.grads:
             return Result("skipped")
         verdicts: list[Verdict] = ["wrong", "right"]
         for verdict in verdicts:
-            if errors := [probe.error for probe in self.probes[index] if probe.verdict == verdict]:
+            if errors := [probe.error for probe in self.probes.get(index, ()) if probe.verdict == verdict]:
                 return Result(verdict, max(errors))
         return Result("inconclusive")
 
     def results(self) -> dict[str, Result]:
         return {name: self.result(i) for i, name in enumerate(self.problem.names)}
 
-    def set_aside(self, *verdicts: Verdict) -> None:
-        """Make these verdicts inconclusive, as the point has turned out to be no evidence for them."""
+    def set_aside(self, index: int, *verdicts: Verdict) -> None:
+        """Make these verdicts on one array inconclusive, as the point has turned out to be no evidence."""
         self.error = None
-        for i, probes in self.probes.items():
-            self.probes[i] = [
-                p._replace(verdict="inconclusive") if p.verdict in verdicts else p for p in probes
-            ]
+        for i, probe in enumerate(self.probes.get(index, ())):
+            if probe.verdict in verdicts:
+                self.probes[index][i] = probe._replace(verdict="inconclusive")
 
 
 def random_upstream(problem: Problem, rng: np.random.Generator) -> list[Array]:
@@ -95,8 +94,13 @@ def random_upstream(problem: Problem, rng: np.random.Generator) -> list[Array]:
 
 
 def compare(
-    problem: Problem, upstream: Sequence[Array], rng: np.random.Generator, brief: bool = False
+    problem: Problem,
+    upstream: Sequence[Array],
+    rng: np.random.Generator,
+    brief: bool = False,
+    only: int | None = None,
 ) -> Comparison:
+    """`brief` leaves each array at its first wrong entry, and `only` picks one array to probe."""
     outputs = problem.outputs(problem.point)
     upstream = [np.where(np.isfinite(out), weights, 0) for out, weights in zip(outputs, upstream)]
     has_holes = not all(np.isfinite(value).all() for value in [*problem.point, *outputs])
@@ -114,6 +118,8 @@ def compare(
     slopes = Slopes(problem.flat_outputs, problem.point, flat_upstream, max(1, *map(reach, values)), epsilon)
     # With a generator for each array, leaving one early changes nothing for the next.
     for (index, grad), own_rng in zip(found.grads.items(), rng.spawn(len(found.grads))):
+        if only not in (None, index):
+            continue
         if grad is None or grad.shape != problem.point[index].shape:
             found.unusable.append(index)
             continue
@@ -138,7 +144,7 @@ def elsewhere(found: Comparison, index: int) -> Iterator[Probe]:
         ]
         with suppress(Exception):  # the function need not be defined there
             problem = found.problem.at(point)
-            yield from compare(problem, random_upstream(problem, rng), rng).probes[index]
+            yield from compare(problem, random_upstream(problem, rng), rng, only=index).probes[index]
 
 
 def reach(array: Array) -> float:

@@ -19,7 +19,9 @@ def in_words(call: Call, outcome: Outcome) -> dict[str, Result]:
     return messages.explained(outcome.last, len(point), outcome.seed, call.batch_size(point))[0]
 
 
-def wrong_gradient(call: Call, outcome: Outcome, results: Mapping[str, Result], label: str) -> WrongGradient:
+def wrong_gradient(
+    call: Call, outcome: Outcome, results: Mapping[str, Result], label: str, examples_pass: bool = False
+) -> WrongGradient:
     """The error for the point of `outcome`. What is wrong there keeps any hint that `results` has for it."""
     problem, order, seed = outcome.problem, len(outcome.levels), outcome.seed
     batch_size, results = call.batch_size(problem.point), dict(results)
@@ -49,12 +51,14 @@ def wrong_gradient(call: Call, outcome: Outcome, results: Mapping[str, Result], 
         if not (problem.gradient or outcome.last.error):
             lesson.append(_why_no_op_is_named(outcome))
 
+    lesson += ["the examples pass, so the fault shows only for some values or shapes"] * examples_pass
     lines = [f"Wrong gradient {heading}, order {order}", *lesson, *case, *messages.upstream(quoted)]
     error = WrongGradient("\n  ".join(lines + reproduction(call, problem.point, order, seed)), results)
     error.__cause__ = _from_the_users_frame(outcome.last.error)
     return error
 
 
+@np.errstate(all="ignore")
 def _why_no_op_is_named(outcome: Outcome) -> str:
     graph = outcome.problem.graph()
     closed = [node.op.name for node in graph if node.op and node.op.is_graph]

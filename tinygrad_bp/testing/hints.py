@@ -10,7 +10,9 @@ def hint(found: Comparison, index: int, batch_size: int | None) -> str:
     """The likely cause of the fault in one array's gradient, or "" if none fits."""
     grad, shape = found.grads[index], found.problem.point[index].shape
     if grad is None:
-        return "return its gradient, in the arguments' order"
+        return "return its gradient, in the arguments' order" + ", or skip it if it is an option" * (
+            not shape
+        )
     if grad.shape != shape:
         return _shape_hint(grad.shape, shape)
     probes = found.probes[index]
@@ -49,8 +51,13 @@ def _shape_hint(got: tuple[int, ...], needed: tuple[int, ...]) -> str:
 
 
 def _factor_hint(factor: float, batch_size: int | None) -> str:
-    if batch_size and math.isclose(factor, batch_size, rel_tol=1e-4):
-        return f"too small by a factor of {batch_size}, the batch size; is there a mean where a sum belongs?"
-    if batch_size and math.isclose(1 / factor, batch_size, rel_tol=1e-4):
-        return f"too large by a factor of {batch_size}, the batch size; is there a sum where a mean belongs?"
+    for ratio, fault, slip in [
+        (factor, "too small", "a mean where a sum"),
+        (1 / factor, "too large", "a sum where a mean"),
+    ]:
+        if batch_size and math.isclose(ratio, batch_size, rel_tol=1e-4):
+            advice = (
+                f"is there {slip} belongs?" if batch_size > 2 else "try a larger batch to rule out chance"
+            )
+            return f"{fault} by a factor of {batch_size}, the batch size; {advice}"
     return f"off by a factor of {factor:.5g}"

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core import Array, Tensor
 from ..trees import Path, branches, leaves, leaves_with_paths, with_leaves
-from .problem import Call, Function, Gradients, Misuse, as_float64, holds_floats
+from .problem import TRIES, Call, Function, Gradients, Misuse, as_float64, holds_floats
 
 __tracebackhide__ = True
 
@@ -38,13 +38,16 @@ class Layer(Call):
         return [
             slot
             for slot, (path, leaf) in enumerate(zip(self.paths, self.leaves))
-            # A number in a dict, as in {"mode": "train", "eps": 1e-5}, is an option.
+            # A number in a dict, as in {"eps": 1e-5}, is an option.
             if (_is_float_array(leaf) if isinstance(self.args[path[0]], dict) else holds_floats(leaf))
             and not self._is_excluded(slot)
         ]
 
     def _is_excluded(self, slot: int) -> bool:
-        return self.names[slot] in self.skip or self.signature[self.paths[slot][0]] in self.skip
+        """Whether a leaf is named in `skip`, or sits among options, as in {"mode": "test", "mean": mean}."""
+        arg = self.args[position := self.paths[slot][0]]
+        has_mode = isinstance(arg, dict) and any(isinstance(item, str) for item in arg.values())
+        return has_mode or self.names[slot] in self.skip or self.signature[position] in self.skip
 
     def refuse_side_effects(self, point: Sequence[Array]) -> None:
         args = self.arguments([np.array(x) for x in point])
@@ -59,6 +62,19 @@ class Layer(Call):
                     f"or pass skip={name!r} if it is a running statistic"
                 )
         super().refuse_side_effects(point)
+        if point is self.problem.point and self._is_backward_random():
+            raise ValueError(
+                "backward gave two results for the same arguments. If it needs forward's random numbers, "
+                "such as a dropout mask, pass them in the cache"
+            )
+
+    def _is_backward_random(self) -> bool:
+        ones = [np.ones(out.shape) for out in self.problem.outputs(self.problem.point)]
+        try:
+            runs = [np.concatenate(leaves(self.problem.backward(ones)), axis=None) for _ in range(TRIES)]
+            return not np.allclose(runs, runs[0], equal_nan=True)
+        except Exception:  # the check itself reports a backward pass that raises or returns nothing
+            return False
 
     def _forward(self, args: Sequence[Any]) -> tuple[list[Any], Any]:
         """The outputs, of which an LSTM step has two, and the cache."""

@@ -15,6 +15,7 @@ from .results import Result, having
 MOST_FINDINGS, MOST_NUMBERS, WIDEST = 6, 12, 300  # so that a message fits a screen
 
 
+@np.errstate(all="ignore")
 def explained(
     found: Comparison, count: int, seed: int, batch_size: int | None
 ) -> tuple[dict[str, Result], Comparison]:
@@ -33,7 +34,7 @@ def explained(
     results = {}
     for i in found.wrong:
         # Ones prove nothing where they cancel, as they do in a softmax.
-        if i not in plain.wrong and reach(plain.grads[i]) > 1e-9 * reach(found.grads[i]):
+        if plain.result(i).verdict == "right" and reach(plain.grads[i]) > 1e-9 * reach(found.grads[i]):
             cause = "right only if the upstream gradient is all ones; check its use"
         else:
             cause = hint(found, i, batch_size)
@@ -97,7 +98,9 @@ def listed(items: Sequence[str]) -> str:
 def _summary(x: Array) -> str:
     if x.size <= MOST_NUMBERS:
         return literal(x, 6)
+    if x.min() == x.max():
+        return f"<shape {x.shape}, all {x.min():.6g}>"
     if np.count_nonzero(x) > 3:
         return f"<shape {x.shape}, from {x.min():.3g} to {x.max():.3g}>"
-    exceptions = [f", {x[tuple(entry)]:.6g} at {entry}" for entry in np.argwhere(x).tolist()]
-    return f"<shape {x.shape}, zeros{''.join(exceptions)}>"
+    exceptions = [f"{x[tuple(entry)]:.6g} at {entry}" for entry in np.argwhere(x).tolist()]
+    return f"<shape {x.shape}, 0 but for {', '.join(exceptions)}>"

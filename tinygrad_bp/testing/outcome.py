@@ -1,6 +1,7 @@
 """Judge one point at each order, set aside what is no evidence, and trace a fault to its op."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ import numpy as np
 from ..core import Array
 from ..core.arrays import StandIn
 from ..core.memory import Forgotten
-from .comparison import Comparison, compare, random_upstream, reach
+from .comparison import Comparison, compare, random_upstream
+from .precision import is_staircase, leaves_range, tamed
 from .problem import Call, Problem, of_node
 from .results import Report, Result, having, merged
 
@@ -39,6 +41,7 @@ class Outcome:
         return self.levels[-1]
 
     @property
+    @np.errstate(all="ignore")
     def passed(self) -> bool:
         """Whether every order was confirmed, for a function whose output depends on its arguments."""
         is_confirmed = not self.last.failed and self.last.count("right")
@@ -84,11 +87,12 @@ def examine(call: Call, point: Sequence[Array], order: int, seed: int, brief: bo
                 continue
             if culprit := _culprit(problem, len(levels), seed, brief):
                 return Outcome(problem, seed, levels, culprit)
-            if _is_out_of_range(problem, len(levels), seed):
-                found.set_aside("right", "wrong")
-            elif _is_hidden_kink(problem, found, len(levels), seed):
-                found.set_aside("wrong")
-            else:
+            for index in _spoilt(problem, found, len(levels), seed):
+                found.set_aside(index, "right", "wrong")
+            if found.failed and _is_hidden_kink(problem, found, len(levels), seed):
+                for index in found.wrong:
+                    found.set_aside(index, "wrong")
+            if found.failed:
                 break
     return Outcome(problem, seed, levels)
 
@@ -122,33 +126,23 @@ def _culprit(problem: Problem, order: int, seed: int, brief: bool) -> Culprit | 
         if found := _first_failure(alone, order, seed, brief):
             # An op must be safe inside any function, so its rule may not overflow where its value does not.
             overflows = any(g is not None and not np.isfinite(g).all() for g in found.grads.values())
-            if overflows or not _is_out_of_range(alone, order, seed):
+            if overflows or not set(found.wrong) <= _spoilt(alone, found, order, seed):
                 return Culprit(node.op.name, alone, positions, found)
     return None
 
 
-def _is_out_of_range(problem: Problem, order: int, seed: int) -> bool:
-    """Whether the function overflows or underflows here, and the failure goes with a change of scale.
+def _spoilt(problem: Problem, found: Comparison, order: int, seed: int) -> set[int]:
+    """If floating point fails the function here, the arrays that are not wrong at a tamer scale too.
 
     Underflow alone is no excuse: a masked softmax underflows everywhere, and its rule can still be wrong.
     """
-    if not _leaves_range(problem):
-        return False
-    scaled = [
-        problem.at([np.asarray(size * x / (reach(x) or 1)) for x in problem.point]) for size in (1, 1e-3)
-    ]
-    try:
-        tame = next((candidate for candidate in scaled if not _leaves_range(candidate)), scaled[0])
-        return not _first_failure(tame, order, seed)
-    except Exception:  # the function need not be defined there
-        return True
-
-
-def _leaves_range(problem: Problem) -> bool:
-    events: list[str] = []
-    with np.errstate(over="call", under="call", call=lambda kind, _: events.append(kind)):
-        problem.outputs(problem.point)
-    return bool(events)
+    spoilt = set(range(len(found.problem.point)))
+    if not (leaves_range(problem) or is_staircase(problem)):
+        return set()
+    with suppress(Exception):  # the function need not be defined there
+        if again := _first_failure(tamed(problem), order, seed):
+            spoilt -= set(again.wrong)
+    return spoilt
 
 
 def _is_hidden_kink(problem: Problem, found: Comparison, order: int, seed: int) -> bool:

@@ -22,6 +22,8 @@ __tracebackhide__ = True
 Function = Callable[..., Any]
 Gradients = dict[int, Array | None]  # by index in the point; one that is skipped has no entry
 
+TRIES = 20  # calls that must agree at the examples, as two small dropout masks can be equal by chance
+
 
 class Misuse(ValueError):
     """A mistake in how the check was called, as opposed to a fault in the code under test."""
@@ -155,8 +157,7 @@ class Call:
 
     def refuse_side_effects(self, point: Sequence[Array]) -> None:
         first = self.problem.flat_outputs(point)
-        # Two dropout masks of a small array can be equal by chance, so the examples get more tries.
-        for _ in range(20 if self.gradient and point is self.problem.point else 1):
+        for _ in range(TRIES if self.gradient and point is self.problem.point else 1):
             if not np.array_equal(first, self.problem.flat_outputs(point), equal_nan=True):
                 raise ValueError(
                     f"{'forward' if self.is_layer else 'the function'} gave two results for the same "

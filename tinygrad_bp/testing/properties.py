@@ -81,7 +81,8 @@ def check_layer(
     """Check `dx, dw = backward(dout, cache)` against `out, cache = forward(x, w)`, in plain NumPy.
 
     It searches as `check_gradients` does, at the examples' shapes. Each float input needs a gradient of its
-    own shape. Integers, strings, numbers in a dict and further keywords reach `forward` as they are.
+    own shape. Integers, strings, further keywords, numbers in a dict, and all of a dict that holds a
+    string are options, which reach `forward` as they are.
 
     skip: the names of inputs that need no gradient, such as targets. They keep the examples' values.
     domain, max_examples, seed: as in `check_gradients`. `max_examples=0` checks only the examples.
@@ -130,16 +131,14 @@ class _Evidence:
         for witness in {id(witness): witness for witness in self.witnesses.values()}.values():
             names = [name for name, other in self.witnesses.items() if other is witness]
             # Among the smallest case's zeros a hint can fit by chance, so the examples give better ones.
-            if witness.problem.point is not start or is_reshaped:
+            if witness is smallest or witness.problem.point is not start or is_reshaped:
                 names = [name for name in names if name not in smallest.wrong]
             words = in_words(self.call, self._in_full(witness)) if names else {}
             for name in names:
                 results[name] = replace(words[name], finding=f"{words[name].finding}, at another point")
         label = "at" if smallest.problem.point is start else "smallest case"
-        error = wrong_gradient(self.call, self._in_full(smallest), results, label)
-        if self.first and self.first.problem.point is not start:
-            error.add_note("The examples themselves pass, so the fault shows only for some values or shapes.")
-        return error
+        examples_pass = all(witness.problem.point is not start for witness in self.witnesses.values())
+        return wrong_gradient(self.call, self._in_full(smallest), results, label, examples_pass)
 
     def _in_full(self, outcome: Outcome) -> Outcome:
         return examine(self.call, outcome.problem.point, self.order, outcome.seed)
@@ -168,9 +167,7 @@ def _check(
         if evidence.undecided():
             evidence.failure(point, seed)
 
-    # A backward pass that raises or leaves a gradient out has no smaller case to learn from.
-    is_plain = smallest and (smallest.last.unusable or (smallest.last.error and call.gradient))
-    if max_examples and not is_plain and (found := search(evidence.failure)):
+    if max_examples and (found := search(evidence.failure)):
         failures = (evidence.failure(point, s) for point in _cropped(found[0], shapes) for s in (0, found[1]))
         smallest = next(filter(None, failures), smallest)
     if smallest := smallest or evidence.first:

@@ -6,7 +6,7 @@ import linecache
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -83,7 +83,7 @@ class _Writer:
 
     def named(self, value: Any, role: str) -> str:
         """An expression for `value`, or else `role`, which the user must then define."""
-        if expression := next(self._expressions(value), None) or _lambda_source(value):
+        if expression := next(self._expressions(value), None) or _lambda_source(value, self.scope):
             return expression
         self.unnamed.append(role)
         return role
@@ -107,24 +107,30 @@ class _Writer:
 
 
 def _callers_names() -> Mapping[str, Any]:
-    """What the code that asked for the check can see. Globals come first, as they outlast the call."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    """What the user's line can see. That may lie outside a helper in its file, whose own names come last."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
-    names = {**frame.f_globals, **frame.f_locals}
+    module, names = frame.f_globals if frame else {}, dict[str, Any]()
+    while frame and frame.f_globals is module:
+        names = {**frame.f_locals, **{name: x for name, x in names.items() if name not in frame.f_locals}}
+        frame = frame.f_back
+    names = {**module, **names}
     return {name: value for name, value in names.items() if name.isidentifier() and name[0] != "_"}
 
 
-def _lambda_source(function: Any) -> str | None:
-    """The text of a lambda that needs no enclosing function, if its source can be found."""
-    if not isinstance(function, FunctionType) or function.__name__ != "<lambda>" or function.__closure__:
+def _lambda_source(function: Any, scope: Mapping[str, Any]) -> str | None:
+    """The text of a lambda, if that can be found and means the same in `scope`."""
+    if not isinstance(function, FunctionType) or function.__name__ != "<lambda>" or function.__defaults__:
         return None
-    code = function.__code__
+    code, used = function.__code__, inspect.getclosurevars(function)
+    if any(scope.get(name) is not value for name, value in {**used.globals, **used.nonlocals}.items()):
+        return None
     with suppress(SyntaxError):
         for node in ast.walk(ast.parse("".join(linecache.getlines(code.co_filename)))):
             if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno:
                 body = node.body
                 span = body.lineno, body.end_lineno, body.col_offset, body.end_col_offset
-                if span in code.co_positions():
+                if span in code.co_positions() and not isinstance(body, ast.Lambda):
                     return ast.unparse(node)
     return None
