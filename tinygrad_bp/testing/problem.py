@@ -146,6 +146,14 @@ class Call:
         """Which of the arguments' leaves to check."""
         return [i for i, leaf in enumerate(self.leaves) if _is_variable(leaf) and not self.loss]
 
+    @np.errstate(all="ignore")
+    def accepts(self, point: Sequence[Array]) -> bool:
+        try:
+            self.problem.outputs(point)
+        except Exception:  # however `f` refuses a point, it is undefined there
+            return False
+        return True
+
     def batch_size(self, point: Sequence[Array]) -> int | None:
         """The length of the first array, or of the last for a loss, which ends in its data or targets."""
         arrays = [x for x in leaves(self.arguments(point)) if isinstance(x, np.ndarray | Tensor) and x.ndim]

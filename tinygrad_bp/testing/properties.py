@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from random import Random
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,11 +17,10 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
 
-from .failure import in_words, wrong_gradient
+from .evidence import Evidence
 from .layers import Layer
-from .outcome import Outcome, empty_report, examine
 from .problem import Call, Function
-from .results import Inconclusive, Report, Result, WrongGradient, having
+from .results import Report
 
 __tracebackhide__ = True
 
@@ -91,64 +89,12 @@ def check_layer(
     return _check(layer, 1, domain, False, max_examples, seed)
 
 
-class _Evidence:
-    """What the points so far have shown."""
-
-    def __init__(self, call: Call, order: int, domain: Domain) -> None:
-        self.call, self.order, self.domain = call, order, domain
-        self.report = empty_report(call)
-        self.first: Outcome | None = None  # the first failure
-        self.witnesses: dict[str, Outcome] = {}  # where each argument was first wrong
-        self.has_slope = False
-
-    def failure(self, point: Sequence[Array], seed: int) -> Outcome | None:
-        """Check a point, and return its outcome if it shows all that the first failure did."""
-        if callable(self.domain) and not np.all(self.domain(*self.call.arguments(point))):
-            return None
-        if point is not self.call.problem.point and not _accepts(self.call, point):
-            return None
-        outcome = examine(self.call, point, self.order, seed, brief=True)
-        if outcome.passed:
-            self.report = outcome.added_to(self.report)
-            self.has_slope |= any(np.any(grad) for grad in outcome.levels[0].grads.values())
-        if not outcome.last.failed:
-            return None
-        self.first = self.first or outcome
-        # Wrong numbers must not shrink to a rule that raises on some other shape.
-        if outcome.last.error and not self.first.last.error:
-            return None
-        self.report = outcome.added_to(self.report)
-        self.witnesses = dict.fromkeys(outcome.wrong, outcome) | self.witnesses
-        return outcome if outcome.wrong >= self.first.wrong else None
-
-    def undecided(self) -> bool:
-        """Whether some argument could still turn out wrong."""
-        return any(result.verdict in ("right", "inconclusive") for result in self.report.arguments.values())
-
-    def error(self, smallest: Outcome) -> WrongGradient:
-        start, results = self.call.problem.point, dict(self.report.arguments)
-        is_reshaped = _shapes(smallest.problem.point) != _shapes(start)
-        for witness in {id(witness): witness for witness in self.witnesses.values()}.values():
-            names = [name for name, other in self.witnesses.items() if other is witness]
-            # Among the smallest case's zeros a hint can fit by chance, so the examples give better ones.
-            if witness is smallest or witness.problem.point is not start or is_reshaped:
-                names = [name for name in names if name not in smallest.wrong]
-            words = in_words(self.call, self._in_full(witness)) if names else {}
-            for name in names:
-                results[name] = replace(words[name], finding=f"{words[name].finding}, at another point")
-        label = "at" if smallest.problem.point is start else "smallest case"
-        examples_pass = all(witness.problem.point is not start for witness in self.witnesses.values())
-        return wrong_gradient(self.call, self._in_full(smallest), results, label, examples_pass)
-
-    def _in_full(self, outcome: Outcome) -> Outcome:
-        return examine(self.call, outcome.problem.point, self.order, outcome.seed)
-
-
 def _check(
     call: Call, order: int, domain: Domain, vary_shapes: bool, max_examples: int, seed: int | None
 ) -> Report:
     start, random = call.problem.point, Random(seed)
-    intervals, evidence = _intervals(call, domain), _Evidence(call, order, domain)
+    intervals = _intervals(call, domain)
+    evidence = Evidence(call, order, domain if callable(domain) else None)
     if not isinstance(max_examples, int) or max_examples < 0:
         raise ValueError(f"`max_examples` must be 0 or a higher integer, not {max_examples!r}")
     if not all(np.all((low <= x) & (x <= high) | np.isnan(x)) for x, (low, high) in zip(start, intervals)):
@@ -174,19 +120,7 @@ def _check(
         if max_examples and evidence.undecided():  # the other arguments must earn their credit too
             search(look_on)
         raise evidence.error(smallest)
-    return _concluded(call, evidence)
-
-
-def _concluded(call: Call, evidence: _Evidence) -> Report:
-    report, advice = evidence.report, "Give examples and a `domain` where the function is smooth"
-    unproven = {**report.arguments, **dict.fromkeys(call.problem.names, Result("inconclusive"))}
-    if not report.right:
-        raise Inconclusive(f"Nothing was conclusive at any point. {advice}", unproven)
-    if call.gradient and not evidence.has_slope:
-        raise Inconclusive("The output never changed with the inputs; is the function unfinished?", unproven)
-    if call.is_layer and (names := having("inconclusive", report.arguments)):
-        raise Inconclusive(f"Nothing was conclusive for {', '.join(names)}. {advice}", report.arguments)
-    return report
+    return evidence.conclusion()
 
 
 def _search(
@@ -237,15 +171,6 @@ def _intervals(call: Call, domain: Domain) -> list[Interval]:
     return [by_leaf[slot] for slot in call.slots] + [_EVERYWHERE] * len(call.parameters)
 
 
-@np.errstate(all="ignore")
-def _accepts(call: Call, point: Sequence[Array]) -> bool:
-    try:
-        call.problem.outputs(point)
-    except Exception:  # however `f` refuses a point, it is undefined there
-        return False
-    return True
-
-
 def _accepted_shapes(call: Call, random: Random) -> list[Shapes]:
     """Variations of the examples' shapes that `f` accepts, smallest first."""
     start = call.problem.point
@@ -262,7 +187,7 @@ def _accepted_shapes(call: Call, random: Random) -> list[Shapes]:
             varied.append(tuple(full[random.randint(0, len(full)) if random.random() < chance else 0 :]))
         if sum(map(math.prod, varied)) <= max(24, sum(x.size for x in start)):
             candidates.add(tuple(varied))
-    accepted = {shapes for shapes in candidates if _accepts(call, [*map(np.resize, start, shapes)])}
+    accepted = {shapes for shapes in candidates if call.accepts([*map(np.resize, start, shapes)])}
     return sorted({original, *accepted}, key=_size)
 
 

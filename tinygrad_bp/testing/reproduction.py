@@ -69,8 +69,7 @@ class _Writer:
             if not value.size or (value.size > 4 and value.dtype == float and not value.any()):
                 dtype = f", '{value.dtype}'" * (value.dtype != float)
                 return f"{self.imported('numpy', 'zeros')}({value.shape}{dtype})"
-            numbers = literal(value).replace("inf", "float('inf')").replace("nan", "float('nan')")
-            return f"{self.imported('numpy', 'array')}({numbers})"
+            return f"{self.imported('numpy', 'array')}({_with_specials(literal(value))})"
         if isinstance(value, np.generic):
             return self.source(value.item(), role)
         if isinstance(value, dict):
@@ -78,7 +77,9 @@ class _Writer:
         if type(value) in (list, tuple):
             items = ", ".join(self.source(item, role) for item in value)
             return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
-        is_plain = value is None or type(value) in (bool, int, float, str, slice)
+        if type(value) is float:
+            return _with_specials(repr(value))
+        is_plain = value is None or type(value) in (bool, int, str, slice)
         return repr(value) if is_plain else self.named(value, role)
 
     def named(self, value: Any, role: str) -> str:
@@ -104,6 +105,10 @@ class _Writer:
                     with suppress(AttributeError):
                         if attribute in dir(owner) and getattr(owner, attribute) is value:
                             yield f"{name}.{attribute}"
+
+
+def _with_specials(numbers: str) -> str:
+    return numbers.replace("inf", "float('inf')").replace("nan", "float('nan')")
 
 
 def _callers_names() -> Mapping[str, Any]:
