@@ -86,6 +86,23 @@ def test_underflow_neither_blames_a_right_argument_nor_excuses_a_wrong_one():
     assert verdicts(failure(masked, lambda d, p: d * p * (1 - p), X)) == {"x": "wrong"}
 
 
+def test_rounding_in_the_backward_pass_is_no_fault():
+    def attention(q, k, v):
+        scores = q @ k.T
+        p = np.exp(scores - scores.max(axis=1, keepdims=True))
+        p /= p.sum(axis=1, keepdims=True)
+        return p @ v, (q, k, v, p)
+
+    def backward(dout, cache):
+        q, k, v, p = cache
+        dp = dout @ v.T
+        dscores = p * (dp - (dp * p).sum(axis=1, keepdims=True))
+        return dscores @ k, dscores.T @ q, p.T @ dout
+
+    # Among the huge points that every search tries, equal keys make dq a sum that cancels.
+    assert check_layer(attention, backward, X[:2], X, X[:, :2], max_examples=1).right > 26
+
+
 def test_a_fault_that_the_examples_hide_is_found_and_shrunk():
     text = str(failure(relu, lambda dout, x: dout, np.ones(1), max_examples=100))
     assert "the examples pass" in text and "smallest case: x=[-1.]\n" in text

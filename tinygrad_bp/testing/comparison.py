@@ -11,7 +11,7 @@ import numpy as np
 from ..core import Array
 from ..core.memory import Forgotten
 from ..transforms.batching import all_examples
-from .differences import EPSILON, Estimate, Slopes, Verdict, random_weights
+from .differences import AGREEMENT, EPSILON, MARGIN, Estimate, Slopes, Verdict, random_weights
 from .problem import Gradients, Misuse, Problem
 from .results import Result
 
@@ -115,7 +115,8 @@ def compare(
     values = [value for value in values if not isinstance(value, Forgotten)]
     epsilon = max(EPSILON, *(float(np.finfo(value.dtype).eps) for value in values))
     flat_upstream = np.concatenate(upstream, axis=None)
-    slopes = Slopes(problem.flat_outputs, problem.point, flat_upstream, max(1, *map(reach, values)), epsilon)
+    largest = max(1, *map(reach, values))
+    slopes = Slopes(problem.flat_outputs, problem.point, flat_upstream, largest, epsilon)
     # With a generator for each array, leaving one early changes nothing for the next.
     for (index, grad), own_rng in zip(found.grads.items(), rng.spawn(len(found.grads))):
         if only not in (None, index):
@@ -126,12 +127,27 @@ def compare(
         found.probes[index] = []
         for probe in _probes(slopes, index, grad, own_rng):
             # Where the function is undefined, a zero or a NaN is neither right nor wrong.
-            if has_holes and not 0 < abs(probe.claim) < np.inf:
+            is_undefined = has_holes and not 0 < abs(probe.claim) < np.inf
+            if is_undefined or (probe.verdict == "wrong" and _is_rounding(found, index, probe, largest)):
                 probe = probe._replace(verdict="inconclusive")
             found.probes[index].append(probe)
             if brief and probe.verdict == "wrong":
                 break
     return found
+
+
+def _is_rounding(found: Comparison, index: int, probe: Probe, largest: float) -> bool:
+    """Whether a tiny gap is the backward pass's own rounding, which its inputs' last digits then change."""
+    gap = abs(probe.claim - probe.estimate.value)
+    if not gap < AGREEMENT * largest:
+        return False
+    for nudge in 1 + EPSILON * np.array([3, -7, 19, -41]):
+        problem = found.problem.at([np.asarray(nudge * x) for x in found.problem.point])
+        with suppress(Exception):  # the function need not be defined there
+            again: Array = problem.backward([np.asarray(nudge * g) for g in found.upstream])[index]
+            if gap < MARGIN * np.abs(again - found.grads[index])[probe.entry or ...].sum():
+                return True
+    return False
 
 
 def elsewhere(found: Comparison, index: int) -> Iterator[Probe]:
