@@ -1,4 +1,4 @@
-"""`check_gradients`: `gradcheck` at many points, with a failure shrunk to its smallest case."""
+"""`check_gradients` and `check_layer`: a check at many points, with a failure shrunk to its smallest case."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -17,12 +17,17 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
 
-from .checker import Inconclusive, Report, WrongGradient, check_point
+from .evidence import Evidence
+from .layers import Layer
 from .problem import Call, Function
+from .results import Report
+
+__tracebackhide__ = True
 
 Interval = tuple[float, float]
 Domain = Interval | list[Interval | None] | Callable[..., Any] | None
 Shapes = tuple[tuple[int, ...], ...]
+Case = tuple[list[Array], int]  # a point, and the seed of its upstream gradient
 
 _EVERYWHERE = (-math.inf, math.inf)
 _DRAWN_ONE_BY_ONE = 32  # a larger array is random numbers of one drawn magnitude
@@ -57,52 +62,70 @@ def check_gradients(
     vary_shapes: try other shapes that `f` accepts. Modules and hand-written gradients keep theirs.
     seed: the same seed tries the same points; `None` tries new ones each time.
     """
-    __tracebackhide__ = True
-    call = Call(f, examples, loss, gradient)
+    return _check(Call(f, examples, loss, gradient), order, domain, vary_shapes, max_examples, seed)
+
+
+def check_layer(
+    forward: Function,
+    backward: Function,
+    /,
+    *examples: Any,
+    skip: str | Sequence[str] = (),
+    domain: Domain = None,
+    max_examples: int = 100,
+    seed: int | None = 0,
+    **options: Any,
+) -> Report:
+    """Check `dx, dw = backward(dout, cache)` against `out, cache = forward(x, w)`, in plain NumPy.
+
+    It searches as `check_gradients` does, at the examples' shapes. Each float input needs a gradient of its
+    own shape. Integers, strings, further keywords, numbers in a dict, and all of a dict that holds a
+    string are options, which reach `forward` as they are.
+
+    skip: the names of inputs that need no gradient, such as targets. They keep the examples' values.
+    domain, max_examples, seed: as in `check_gradients`. `max_examples=0` checks only the examples.
+    """
+    layer = Layer(forward, backward, examples, options, [skip] if isinstance(skip, str) else list(skip))
+    return _check(layer, 1, domain, False, max_examples, seed)
+
+
+def _check(
+    call: Call, order: int, domain: Domain, vary_shapes: bool, max_examples: int, seed: int | None
+) -> Report:
     start, random = call.problem.point, Random(seed)
     intervals = _intervals(call, domain)
-    reports: list[Report] = []
-    at_start: WrongGradient | None = None
-
-    def failure(
-        point: Sequence[Array], point_seed: int, label: str = "smallest case"
-    ) -> WrongGradient | None:
-        if callable(domain) and not np.all(domain(*call.arguments(point))):
-            return None
-        try:
-            if point is start or _accepts(call, point):
-                reports.append(check_point(call, point, order, point_seed, label))
-        except WrongGradient as error:
-            # Wrong numbers at the examples must not shrink to a rule that raises on some other shape.
-            return None if error.__cause__ and at_start and not at_start.__cause__ else error
-        except Inconclusive:
-            pass
-        return None
-
+    evidence = Evidence(call, order, domain if callable(domain) else None)
+    if not isinstance(max_examples, int) or max_examples < 0:
+        raise ValueError(f"`max_examples` must be 0 or a higher integer, not {max_examples!r}")
     if not all(np.all((low <= x) & (x <= high) | np.isnan(x)) for x, (low, high) in zip(start, intervals)):
         raise ValueError(f"the examples lie outside domain={domain}")
-    error = at_start = failure(start, 0, "at")
-    shapes = [tuple(x.shape for x in start)]
-    if can_reshape := vary_shapes and not (gradient or call.stored):
-        shapes = _accepted_shapes(call, random)
+    smallest = evidence.failure(start, abs(seed or 0))
+    can_reshape = vary_shapes and not (call.gradient or call.stored)
+    shapes = _accepted_shapes(call, random) if can_reshape else [_shapes(start)]
     cases = st.tuples(_points(start, shapes, intervals), st.integers(0, 9))
-    extremes = ((point, 0) for point in _extremes(start, intervals, can_reshape))
-    failing_extremes = (case for case in extremes if failure(*case))
-    if found := _search(cases, failure, max_examples, random) or next(failing_extremes, None):
-        failures = (failure(smaller, s) for smaller in _cropped(found[0], shapes) for s in (0, found[1]))
-        error = next(filter(None, failures), at_start)
-    if error:
-        if not at_start:
-            error.add_note("The examples themselves pass, so the fault shows only for some values or shapes.")
-        raise error.with_traceback(None)
-    if not reports:
-        raise Inconclusive(
-            "Nothing was conclusive at any point. Give examples and a `domain` where f is smooth"
-        )
-    return Report(sum(report.right for report in reports), sum(report.inconclusive for report in reports))
+
+    def search(fails: Callable[[Sequence[Array], int], object]) -> Case | None:
+        extremes = ((point, 0) for point in _extremes(start, intervals, can_reshape))
+        failing_extremes = (case for case in extremes if fails(*case))
+        return _search(cases, fails, max_examples, random) or next(failing_extremes, None)
+
+    def look_on(point: Sequence[Array], seed: int) -> None:
+        if evidence.undecided():
+            evidence.failure(point, seed)
+
+    if max_examples and (found := search(evidence.failure)):
+        failures = (evidence.failure(point, s) for point in _cropped(found[0], shapes) for s in (0, found[1]))
+        smallest = next(filter(None, failures), smallest)
+    if smallest := smallest or evidence.first:
+        if max_examples and evidence.undecided():  # the other arguments must earn their credit too
+            search(look_on)
+        raise evidence.error(smallest)
+    return evidence.conclusion()
 
 
-def _search(cases: st.SearchStrategy[Any], fails: Function, max_examples: int, random: Random) -> Any:
+def _search(
+    cases: st.SearchStrategy[Case], fails: Function, max_examples: int, random: Random
+) -> Case | None:
     """The smallest case that fails, or `None`."""
     settings = hypothesis.settings(
         max_examples=max_examples,
@@ -148,19 +171,10 @@ def _intervals(call: Call, domain: Domain) -> list[Interval]:
     return [by_leaf[slot] for slot in call.slots] + [_EVERYWHERE] * len(call.parameters)
 
 
-@np.errstate(all="ignore")
-def _accepts(call: Call, point: Sequence[Array]) -> bool:
-    try:
-        call.problem.outputs(point)
-    except Exception:  # however `f` refuses a point, it is undefined there
-        return False
-    return True
-
-
 def _accepted_shapes(call: Call, random: Random) -> list[Shapes]:
     """Variations of the examples' shapes that `f` accepts, smallest first."""
     start = call.problem.point
-    original = tuple(x.shape for x in start)
+    original = _shapes(start)
     candidates = {tuple((1,) * x.ndim for x in start)}
     for _ in range(60):
         # Axes of equal length stay equal, which keeps a matrix product possible, unless they are broadcast.
@@ -173,8 +187,12 @@ def _accepted_shapes(call: Call, random: Random) -> list[Shapes]:
             varied.append(tuple(full[random.randint(0, len(full)) if random.random() < chance else 0 :]))
         if sum(map(math.prod, varied)) <= max(24, sum(x.size for x in start)):
             candidates.add(tuple(varied))
-    accepted = {shapes for shapes in candidates if _accepts(call, [*map(np.resize, start, shapes)])}
+    accepted = {shapes for shapes in candidates if call.accepts([*map(np.resize, start, shapes)])}
     return sorted({original, *accepted}, key=_size)
+
+
+def _shapes(point: Sequence[Array]) -> Shapes:
+    return tuple(x.shape for x in point)
 
 
 def _size(shapes: Shapes) -> tuple[int, int, Shapes]:
@@ -202,11 +220,12 @@ def _points(
 
 
 def _cropped(point: Sequence[Array], shapes: list[Shapes]) -> Iterator[Sequence[Array]]:
-    """The point's largest entries in each smaller shape, then the point. Hypothesis can miss these."""
+    """The point's largest entries in each smaller shape, the point rounded, and the point itself."""
     peaks = [np.roll(x, -np.abs(x).argmax()) if x.size else x for x in point]
     for smaller in shapes:
-        if _size(smaller) < _size(tuple(x.shape for x in point)):
+        if _size(smaller) < _size(_shapes(point)):
             yield [*map(np.resize, peaks, smaller)]
+    yield [np.asarray(np.round(x) + 0) if x.size > _DRAWN_ONE_BY_ONE else x for x in point]
     yield point
 
 
