@@ -344,3 +344,22 @@ def test_a_closed_pipe_ends_the_run_quietly():
         process.stdout.close()
         assert process.stderr.read() == b""
     assert process.returncode == 141
+
+
+@pytest.mark.parametrize("recipe", ["modern", "textbook --lr 0.05"])
+def test_the_saved_model_scores_what_the_command_printed(run, recipe):
+    output = run(f"{SMALL} --epochs 3 --recipe {recipe} --save run")
+    random_state = tb.get_rng_state()
+    model, (x, y) = tb.load_model("run"), tb.datasets.digits()[1]
+    assert round(np.mean(model(x).argmax(axis=1) == y), 4) == accuracy_in(output)
+    assert_equal(tb.get_rng_state(), random_state)
+    with pytest.raises(ValueError, match="tb.load_model"):
+        model.load_state_dict(tb.load("run"), strict=False)
+
+
+def test_only_a_run_of_the_command_is_loaded_as_a_model():
+    model, (x, y) = tb.load_model(RELEASED_CHECKPOINT), tb.datasets.digits()[1]
+    assert np.mean(model(x).argmax(axis=1) == y) == tb.load(RELEASED_CHECKPOINT)["history.accuracy"][-1]
+    tb.save(model.state_dict(), "weights")
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        tb.load_model("weights")

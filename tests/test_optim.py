@@ -54,6 +54,28 @@ def test_a_parameter_listed_twice_takes_one_step():
     assert w.item() == 3
 
 
+def test_groups_have_their_own_settings():
+    a, b, c = leaf(4.0), leaf(4.0), leaf(4.0)
+    optimizer = SGD([{"params": [a], "lr": 0.5}, {"params": b, "weight_decay": 1}], lr=0.25)
+    optimizer.add_param_group({"params": [c], "name": "head"})
+    a.grad = b.grad = c.grad = 2
+    optimizer.step()
+    assert (a.item(), b.item(), c.item()) == (3, 2.5, 3.5)
+    with pytest.raises(ValueError, match="groups differ in `lr`"):
+        optimizer.lr = 0.1
+    optimizer.param_groups[0]["lr"] /= 2
+    optimizer.lr *= 4
+    assert [group["lr"] for group in optimizer.param_groups] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("wrap", [tb.jit, lambda f: f])
+def test_gradients_can_be_zeroed_in_place_of_dropped(wrap):
+    used, unused = leaf([4.0]), leaf([4.0])
+    optimizer, used.grad = SGD([used, unused], lr=0.25, weight_decay=1), [7.0]
+    wrap(lambda: (optimizer.zero_grad(set_to_none=False), optimizer.step()))()
+    assert (used.grad, used.item(), unused.grad, unused.item()) == (0, 3, None, 4)
+
+
 def test_the_learning_rate_can_be_set():
     w = leaf([4.0])
     optimizer = SGD([w], lr=0.25)
@@ -139,6 +161,12 @@ def test_a_state_that_does_not_fit_changes_nothing():
         (lambda w: SGD([w], nesterov=True), "momentum"),
         (lambda w: Adam([w], betas=(0.9, 1)), "`betas`"),
         (lambda w: RMSprop([w], alpha=2), "`alpha`"),
+        (lambda w: SGD([{"params": [w]}, {"params": w}]), "parameter 1 is in an earlier group"),
+        (lambda w: SGD([{"params": [w]}, w]), "must be a dict"),
+        (lambda w: SGD([{"params": [w], "lr": -1}]), "`lr`"),
+        (lambda w: SGD([w]).param_groups[0].update(params=[]), "add_param_group"),
+        (lambda w: tb.optim.lr_scheduler.StepLR(SGD([w]), 0), "`step_size`"),
+        (lambda w: tb.optim.lr_scheduler.LambdaLR(SGD([w]), [abs, abs]), "2 functions for 1 groups"),
         (lambda w: cosine_decay(0.1, 0), "at least 1 step"),
         (lambda w: clip_grad_norm_([w], -1), "`max_norm`"),
     ],
@@ -188,8 +216,8 @@ def test_adam_keeps_small_gradients_of_float16_parameters():
 
 def test_what_an_optimizer_lacks_is_named():
     w = leaf([1.0])
-    with pytest.raises(TypeError, match="parameter groups"):
-        SGD([{"params": [w]}])
+    with pytest.raises(TypeError, match="no setting `amsgrad`"):
+        Adam([{"params": [w], "amsgrad": True}])
     optimizer, w.grad = SGD([w]), [1.0]
     optimizer.momentum = 0.9
     with pytest.raises(ValueError, match="without momentum"):

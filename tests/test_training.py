@@ -1,5 +1,7 @@
 """`fit`, against the manual loop that it stands for."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
@@ -7,7 +9,7 @@ from numpy.testing import assert_equal
 import tinygrad_bp as tb
 from tinygrad_bp import nn
 from tinygrad_bp.nn import functional as F
-from tinygrad_bp.training import accuracy
+from tinygrad_bp.training.validation import validate
 
 X = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
 Y = X[:, :3].argmax(axis=1)
@@ -25,9 +27,13 @@ def fit(model, optimizer, train=(X, Y), loss_fn=F.cross_entropy, **options):
     return tb.fit(model, loss_fn, optimizer, train, **defaults | options)
 
 
+def accuracy(model, x, y, batch_size=256, loss_fn=lambda output, y: output.sum()):
+    return validate(model, loss_fn, (x, y), batch_size, y)[1]
+
+
 def test_fit_is_the_manual_loop():
     model, optimizer = make()
-    losses, accuracies = [], []
+    losses, validation_losses, accuracies = [], [], []
     for _ in range(4):
         model.train()
         for x, y in tb.datasets.batches(X, Y, batch_size=16):
@@ -38,11 +44,13 @@ def test_fit_is_the_manual_loop():
             optimizer.step()
             losses.append(loss.item())
         accuracies.append(np.mean(model.eval()(X).numpy().argmax(axis=1) == Y))
+        validation_losses.append(F.cross_entropy(model(X), Y).item())
 
     fitted, optimizer = make()
     history = fit(fitted.eval(), optimizer)
     assert_equal(fitted.state_dict(), model.state_dict())
     assert history.loss == pytest.approx(np.reshape(losses, (4, 4)) @ [16, 16, 16, 2] / 50, rel=1e-12)
+    assert history.validation_loss == pytest.approx(validation_losses, rel=1e-6)
     assert history.accuracy == accuracies
     assert history.accuracy[-1] > 0.8
 
@@ -133,7 +141,7 @@ def test_nothing_to_train_on_is_an_error():
 def test_a_validation_set_that_does_not_fit_is_refused_before_training():
     model, optimizer = make()
     before = model.state_dict()
-    with pytest.raises(ValueError, match="targets from 1 to 3"):
+    with pytest.raises(IndexError, match="3 is outside 0 to 2"):
         fit(model, optimizer, validation=(X, Y + 1))
     assert_equal(model.state_dict(), before)
 
@@ -149,9 +157,62 @@ def test_accuracy_of_labels_and_of_one_hot_rows():
     [(X[:, :1], np.ones((50, 1))), (X[:, 0], Y), (X, X), (X, Y[:, None])],
     ids=["one output", "no class axis", "regression", "a column of labels"],
 )
-def test_accuracy_refuses_what_it_cannot_measure(scores, targets):
-    with pytest.raises(ValueError, match="accuracy needs scores"):
-        accuracy(nn.Sequential(), scores, targets)
+def test_only_a_classifier_has_an_accuracy(scores, targets):
+    assert accuracy(nn.Sequential(), scores, targets) is None
+
+
+@pytest.mark.parametrize("targets", [X[:, :1] * 2, X], ids=["regression", "autoencoder"])
+def test_regression_has_a_validation_loss(targets):
+    model = nn.Linear(4, targets.shape[1])
+    data = X, targets
+    history = fit(model, tb.optim.SGD(model.parameters()), data, F.mse_loss, validation=data)
+    assert history.validation_loss[-1] == pytest.approx(np.mean((model(X).numpy() - targets) ** 2), rel=1e-6)
+    assert (len(history.validation_loss), history.accuracy) == (4, [])
+    assert "validation loss" in history.summary()
+
+
+@pytest.mark.parametrize(
+    ("last", "loss_fn"),
+    [(np.positive, F.binary_cross_entropy_with_logits), (F.sigmoid, F.binary_cross_entropy)],
+)
+def test_a_classifier_with_one_output(last, loss_fn):
+    model, data = nn.Sequential(nn.Linear(4, 1), last), (X, (X[:, :1] > 0).astype(np.float32))
+    history = fit(model, tb.optim.Adam(model.parameters()), data, loss_fn, validation=data)
+    assert history.accuracy[-1] == np.mean((model[0](X).numpy() > 0) == data[1])
+
+
+def test_validation_takes_labels_or_one_hot_rows_whichever_training_has():
+    rows = np.eye(3, dtype=np.float32)[Y]
+    by_label = partial(fit, loss_fn=lambda out, y: -F.log_softmax(out)[np.arange(len(y)), y].mean())
+    assert by_label(*make(), validation=(X, rows)) == by_label(*make())
+    assert by_label(*make(), validation=(X, Y.astype(float))) == by_label(*make())
+    by_row = partial(fit, train=(X, rows), loss_fn=F.half_sse_loss)
+    assert by_row(*make(), validation=(X, Y)) == by_row(*make(), validation=(X, rows))
+
+
+def test_validation_leaves_a_loss_with_state_or_random_draws_as_it_was():
+    for make_loss in BalancedLoss, lambda model: lambda out, y: F.cross_entropy(F.dropout(out), y):
+        losses = []
+        for validation in None, (X, Y):
+            model, optimizer = make()
+            losses.append(fit(model, optimizer, loss_fn=make_loss(model), validation=validation).loss)
+        assert losses[0] == losses[1]
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_groups_and_a_scheduler_are_resumed(jit):
+    def run(seed, **options):
+        model = make(seed)[0]
+        groups = [{"params": model[:2].parameters(), "lr": 0.03}, {"params": model[4].parameters()}]
+        optimizer = tb.optim.Adam(groups)
+        scheduler = tb.optim.lr_scheduler.StepLR(optimizer, 3, 0.5)
+        return fit(model, optimizer, **{"schedule": scheduler, "jit": jit} | options)
+
+    whole, state = run(0), run(0, epochs=2).state
+    assert whole.state["optimizer.lr"].tolist() == [0.015, 0.0005]
+    assert_equal(run(1, resume=state).state, whole.state)
+    with pytest.raises(ValueError, match="pass it as `schedule`"):
+        run(1, resume=state, schedule=None)
 
 
 def test_accuracy_puts_each_layers_mode_back():

@@ -12,6 +12,7 @@ from .random import get_rng_state, manual_seed, set_rng_state
 
 if TYPE_CHECKING:
     from . import datasets, nn, optim, testing
+    from .cli.checkpoints import load_model
     from .compiler import explain, jit, jit_report
     from .serialization import load, save
     from .training import fit
@@ -34,10 +35,12 @@ __all__ = [
     "fit", "get_rng_state", "grad", "hessian", "jacobian", "jit", "jvp", "load", "log_softmax", "logsumexp",
     "manual_seed", "nn", "no_grad", "op", "optim", "relu", "save", "set_rng_state", "sigmoid", "softmax",
     "supported_functions", "testing", "value_and_grad", "vjp", "vmap", "jit_report", "worksheet",
+    "load_model",
 ]  # fmt: skip
 
 # Everything above the ops loads on first use, which keeps the import quick.
 _DEFERRED = {
+    "cli.checkpoints": ["load_model"],
     "compiler": ["explain", "jit", "jit_report"],
     "datasets": [],
     "nn": [],

@@ -16,16 +16,20 @@ def fitted_state(
     owner: str,
     optional: Collection[str] = (),
     promotable: Collection[str] = (),
+    strict: bool = True,
 ) -> dict[str, Array]:
     """Copies of `state`'s arrays in the dtypes of `template`'s, or an error that lists every misfit.
 
     optional: keys that `state` may lack, and that the result then lacks too.
     promotable: keys whose arrays keep their own dtype if the template's cannot hold their values.
+    strict: if false, missing and unexpected keys are passed over, unless the two have no key in common.
     """
     if not isinstance(state, Mapping):
         raise TypeError(f"a state is a mapping, such as tb.load(path) returns, not a {type(state).__name__}")
     problems = [f"missing: {key}" for key in template if key not in state and key not in optional]
     problems += [f"unexpected: {key}" for key in state if key not in template]
+    if not strict and (not state or any(key in state for key in template)):
+        problems = []
     arrays = {}
     for key, like in template.items():
         if key not in state:

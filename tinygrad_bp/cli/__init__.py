@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     add, count = trainer.add_argument, _integer(least=1)
     add("--data", metavar="digits|mnist|PATH", help="digits (default) is built in; mnist downloads once")
     add("--recipe", choices=RECIPES, help="modern (default): ReLU and Adam; textbook: sigmoids and SGD")
-    add("--save", type=Path, metavar="FILE", help="write a checkpoint after each epoch")
+    add("--save", type=Path, metavar="FILE", help="write a checkpoint after each epoch, for tb.load_model")
     add("--resume", type=Path, metavar="FILE", help="continue from a checkpoint, with its settings")
     add("--threads", type=count, metavar="N", help="to compute with (default: 1, best on a busy machine)")
 

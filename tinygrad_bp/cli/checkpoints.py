@@ -9,8 +9,11 @@ import numpy as np
 
 from ..core import Array
 from ..files import expanded
+from ..nn import MLP
+from ..random import get_rng_state, repeating
 from ..serialization import load, save
-from .recipes import Settings
+from ..training.resuming import part_of
+from .recipes import CLASSES, RECIPES, Settings, model_for
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,20 @@ class Checkpoint:
             return cls(Settings(**record["settings"]), record["data"], record["data_checksum"], state)
         except (KeyError, TypeError, ValueError):
             raise ValueError(f"{path} is not a checkpoint from `tinygrad-bp train --save`") from None
+
+
+def load_model(path: str | os.PathLike[str]) -> MLP:
+    """The network that `tinygrad-bp train --save` stored, with its activations and its weights."""
+    checkpoint = Checkpoint.read(Path(path))
+    weights = part_of(checkpoint.state, "model")
+    settings, shapes = checkpoint.settings, [array.shape for array in weights.values() if array.ndim == 2]
+    # The sizes are checked before the network is built, as a damaged record could ask for any amount.
+    if settings.recipe not in RECIPES or sorted(n for n, _ in shapes) != sorted([*settings.hidden, CLASSES]):
+        raise ValueError(f"the weights in {path} do not fit the recipe that it records")
+    with repeating(get_rng_state()):  # its first weights are not to use up the caller's random numbers
+        model = model_for(settings, pixels=weights["0.weight"].shape[1])
+    model.load_state_dict(weights)
+    return model.eval()
 
 
 def check_destination(path: Path, resumed: Path | None) -> None:

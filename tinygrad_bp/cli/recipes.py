@@ -45,18 +45,24 @@ def _half_sse_of_labels(output: Tensor, labels: Any) -> Any:
     return F.half_sse_loss(output, labels[:, None] == np.arange(CLASSES))
 
 
+def model_for(settings: Settings, pixels: int) -> nn.MLP:
+    """The recipe's network, untrained."""
+    sizes = [pixels, *settings.hidden, CLASSES]
+    if settings.recipe == "textbook":
+        return nn.MLP(sizes, activation="sigmoid", output="sigmoid", init=settings.init)
+    return nn.MLP(sizes, activation="relu", init=settings.init)
+
+
 def fit_recipe(settings: Settings, train: Examples, **options: Any) -> History:
     """`fit`, with the recipe's model, loss, optimiser and schedule."""
     manual_seed(settings.seed)
     examples, pixels = train[0].shape
-    sizes = [pixels, *settings.hidden, CLASSES]
+    model = model_for(settings, pixels)
     loss_fn: Callable[..., Tensor]
     optimizer: optim.Optimizer
     if settings.recipe == "textbook":
-        model = nn.MLP(sizes, activation="sigmoid", output="sigmoid", init=settings.init)
         loss_fn, optimizer = _half_sse_of_labels, optim.SGD(model.parameters(), settings.lr)
     else:
-        model = nn.MLP(sizes, activation="relu", init=settings.init)
         loss_fn, optimizer = F.cross_entropy, optim.Adam(model.parameters(), settings.lr)
     if settings.decay_epochs:
         steps = settings.decay_epochs * math.ceil(examples / settings.batch_size)

@@ -9,7 +9,7 @@ import inspect
 import keyword
 import random
 import sys
-from collections import deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -24,14 +24,27 @@ from ..core import Op, StandIn, Tensor
 from ..core.access import own_value
 from ..core.user_ops import Shielded
 from ..nn import Module
+from ..nn.hooks import Hooks
 from ..optim import Optimizer
+from ..optim.groups import ParamGroup
+from ..optim.lr_scheduler import LRScheduler
 from ..random import generator
 from ..trees import fingerprint
 
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "tinygrad_bp"}
+_LIBRARIES = sys.stdlib_module_names | {
+    "jax",
+    "matplotlib",
+    "numpy",
+    "pandas",
+    "scipy",
+    "tinygrad_bp",
+    "torch",
+}
 _ATOMS = (type(None), int, float, complex, str, bytes, np.generic, np.dtype, np.ufunc)
 _WRAPPED = ("__self__", "__func__", "__wrapped__", "func", "args", "keywords", "fget")
 _OUR_OPS = ("tinygrad_bp.core", "tinygrad_bp.ops", "tinygrad_bp.nn.functional")  # their closures never change
+# A library's code reads these objects' attributes, so all are watched, whether users' code names them or not.
+_READ_BY_LIBRARIES = (Module, Hooks, Optimizer, ParamGroup, LRScheduler, UserDict, UserList, ChainMap)
 _LAYOUT = ("shape", "ndim", "size", "dtype")
 _SHORT = 16  # items, up to which a container's are checked one by one
 
@@ -82,7 +95,8 @@ class Guard:
     def _watch(self, path: str, name: str | None, value: Any, reading: str, *objects: Any) -> None:
         """`reading`, with `objects` put in, must go on giving `value`."""
         n = len(objects)
-        if type(value) in (int, float, str):  # an equal one does as well
+        parts = value if type(value) is tuple else [value]
+        if all(type(part) in (int, float, str) for part in parts):  # an equal one does as well
             self.conditions.append(
                 (f"{reading} is {{{n}}} or {{{n + 1}}}({reading}, {{{n}}})", *objects, value, same)
             )
@@ -126,7 +140,8 @@ class Guard:
         elif isinstance(item, type | ModuleType):
             if not _is_library(item.__module__ if isinstance(item, type) else item.__name__):
                 self._owners.append((item, path, set()))
-                self._pending.extend((base, path, None) for base in getattr(item, "__bases__", ()))
+                if isinstance(item, type):
+                    self._pending.extend((base, path, None) for base in item.__bases__)
         elif hasattr(type(item), "__array__"):
             self._arrays[id(item)] = item, {name}
         else:
@@ -171,7 +186,7 @@ class Guard:
             )  # imports inside it
 
     def _visit_object(self, item: Any, path: str) -> None:
-        if isinstance(item, Module | Optimizer):  # the library's code reads their attributes too
+        if isinstance(item, _READ_BY_LIBRARIES):
             for name in vars(item):
                 self._watch_attribute(item, name, path, is_named=not _is_library(type(item).__module__))
         else:

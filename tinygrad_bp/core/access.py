@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from weakref import ref
 
+import numpy as np
+
 from .arrays import Array, Value
 from .graph import Node, Op, nobody
 from .modes import current_modes
@@ -44,13 +46,13 @@ def gradient_of(tensor: Tensor) -> Value | None:
     return tensor._resolved()._grad
 
 
-def with_gradients(tensors: Iterable[Tensor]) -> list[tuple[int, Value, Value]]:
+def with_gradients(tensors: Iterable[Tensor], start: int) -> list[tuple[int, Value, Value]]:
     """The position, the value and the gradient of each tensor that has a gradient and is not frozen."""
     if interpreter := current_modes().interpreter:
         tensors = map(interpreter.resolve, tensors)
     return [
         (i, tensor._value if tensor._sharing is None else tensor._read(), tensor._grad)
-        for i, tensor in enumerate(tensors)
+        for i, tensor in enumerate(tensors, start)
         if tensor._node.requires_grad and tensor._grad is not None
     ]
 
@@ -58,6 +60,16 @@ def with_gradients(tensors: Iterable[Tensor]) -> list[tuple[int, Value, Value]]:
 def set_gradient(tensor: Tensor, grad: Value | None) -> None:
     tensor = tensor._resolved()
     tensor._grad, tensor._grad_is_private = grad, False
+
+
+def zero_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
+    if interpreter := current_modes().interpreter:
+        tensors = map(interpreter.resolve, tensors)
+    for tensor in tensors:
+        if set_to_none:
+            tensor._grad = None
+        elif tensor._grad is not None:
+            tensor._grad, tensor._grad_is_private = np.zeros(tensor.shape, tensor.dtype), False
 
 
 # Gives a tensor an array of its shape and dtype that nobody will write to.

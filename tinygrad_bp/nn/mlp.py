@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike
 
 from ..random import generator
 from . import functional as F
+from .containers import Sequential
 from .layers import LeakyReLU, Linear, ReLU, Sigmoid, SiLU, Tanh
-from .module import Module, Sequential
+from .module import Module
 
 Activation = str | Callable[..., Any]
 

@@ -5,54 +5,72 @@ from typing import Any
 
 import numpy as np
 
-from .core import Array, Tensor
-from .nn.module import Module, fitted_to, held_only_by_functions, optional_keys, stored_tensors
-from .optim import Optimizer
-from .random import get_rng_state, set_rng_state
-from .state import fitted_state
-from .transforms.wrapping import unwrapped
+from ..core import Array, Tensor
+from ..nn.module import Module, fitted_to, held_only_by_functions, optional_keys, stored_tensors
+from ..optim import Optimizer
+from ..optim.lr_scheduler import LRScheduler
+from ..random import get_rng_state, set_rng_state
+from ..state import fitted_state
+from ..transforms.wrapping import unwrapped
+from .history import History
 
 
 class Run:
     """Everything that training changes."""
 
-    def __init__(self, model: Module, loss_fn: object, optimizer: Optimizer) -> None:
+    def __init__(
+        self, model: Module, loss_fn: object, optimizer: Optimizer, scheduler: LRScheduler | None
+    ) -> None:
+        if scheduler and scheduler.optimizer is not optimizer:
+            raise ValueError("the scheduler belongs to another optimiser")
         self.model: Module = unwrapped(model)
-        self.optimizer = optimizer
+        self.optimizer, self.scheduler = optimizer, scheduler
         self.modules = {"model": self.model}
         if isinstance(loss_fn := unwrapped(loss_fn), Module):
             self.modules["loss_fn"] = loss_fn
 
-    def snapshot(self, loss: list[float], accuracy: list[float]) -> dict[str, Array]:
+    def snapshot(self, history: History) -> dict[str, Array]:
         """A copy of the present state, with the history so far."""
         state = {key: param.numpy() for key, param in self._outsiders().items()}
         for name, module in self.modules.items():
             state |= _under(name, module.state_dict())
         state |= _under("optimizer", self.optimizer.state_dict())
-        state |= _under("history", {"loss": np.array(loss), "accuracy": np.array(accuracy)})
+        state |= _under("history", {name: np.array(values) for name, values in history.curves().items()})
+        if self.scheduler:
+            state |= _under("scheduler", self.scheduler.state_dict())
         return state | {"rng": get_rng_state()}
 
-    def restore(self, state: Mapping[str, Any]) -> tuple[list[float], list[float]]:
+    def restore(self, state: Mapping[str, Any]) -> History:
         """Go back to a snapshot and return its history. If any part does not fit, nothing changes."""
-        loss: list[float] = state["history.loss"].tolist() if "history.loss" in state else []
-        accuracy: list[float] = state["history.accuracy"].tolist() if "history.accuracy" in state else []
-        present, outsiders = self.snapshot(loss, accuracy), self._outsiders()
+        if not self.scheduler and any("initial_lr" in group for group in self.optimizer.param_groups):
+            raise ValueError("the optimiser has a scheduler, which would start again; pass it as `schedule`")
+        history = History()
+        for name, values in history.curves().items():
+            values += state[f"history.{name}"].tolist() if f"history.{name}" in state else []
+        present, outsiders = self.snapshot(history), self._outsiders()
         # Release 0.1 saved none of these, so where a file lacks them they stay as they are.
-        optional = {*outsiders, *(key for key in present if key.startswith("loss_fn."))}
+        optional = {
+            "history.validation_loss",
+            *outsiders,
+            *(key for key in present if key.startswith("loss_fn.")),
+        }
         optional |= {f"model.{key}" for key in optional_keys(self.model)}
         if "optimizer.steps" in state:
             state = self._with_every_parameter(state, present)
         of_modules = {key for key in present if key.partition(".")[0] in self.modules}  # checked next
         state = present | fitted_state(state, present, "model and optimiser", optional, promotable=of_modules)
-        parts = {name: fitted_to(module, _part(name, state)) for name, module in self.modules.items()}
+        parts = {name: fitted_to(module, part_of(state, name)) for name, module in self.modules.items()}
 
         for name, module in reversed(self.modules.items()):  # the model last, as a loss may hold it too
             module.load_state_dict(parts[name])
         for key, param in outsiders.items():
             param.data = state[key]
-        self.optimizer.load_state_dict(_part("optimizer", state))
+        self.optimizer.load_state_dict(part_of(state, "optimizer"))
+        if self.scheduler:
+            self.scheduler.load_state_dict(part_of(state, "scheduler"))
         set_rng_state(state["rng"])
-        return loss, accuracy
+        history.state = self.snapshot(history)
+        return history
 
     def _outsiders(self) -> dict[str, Tensor]:
         """What the optimiser trains and no module saves, by its index in the optimiser."""
@@ -81,5 +99,5 @@ def _under(prefix: str, part: Mapping[str, Array]) -> dict[str, Array]:
     return {f"{prefix}.{key}": value for key, value in part.items()}
 
 
-def _part(prefix: str, state: Mapping[str, Array]) -> dict[str, Array]:
+def part_of(state: Mapping[str, Array], prefix: str) -> dict[str, Array]:
     return {key.removeprefix(f"{prefix}."): state[key] for key in state if key.startswith(f"{prefix}.")}
