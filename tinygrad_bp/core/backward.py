@@ -20,15 +20,18 @@ def apply_rules(node: Node, g: Array, wanted: Order, out: Array, args: Sequence[
     """The shares of those parents that are `wanted`, given the node's gradient, value and arguments."""
     op, options = node.op, node.options
     assert op is not None
-    if op.joint_rule:
-        needs = [parent in wanted for parent in node.parents]
-        together = op.joint_rule(needs, g, out, *args, **options)
-        return {position: together[position] for position, need in enumerate(needs) if need}
     shares = {}
-    for position, parent in enumerate(node.parents):
-        if parent in wanted:
-            rule = op.rules[position]
-            shares[position] = rule(g, out, *args, **options) if rule else None
+    if op.joint_rule:
+        needs = [*map(wanted.__contains__, node.parents)]
+        together = op.joint_rule(needs, g, out, *args, **options)
+        for position, need in enumerate(needs):
+            if need:
+                shares[position] = together[position]
+    else:
+        for position, parent in enumerate(node.parents):
+            if parent in wanted:
+                rule = op.rules[position]
+                shares[position] = rule(g, out, *args, **options) if rule else None
     return shares
 
 

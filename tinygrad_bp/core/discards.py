@@ -45,7 +45,10 @@ def _on(operands: Operands | None, step: Step) -> Step:
 
 
 def may_discard(order: Order) -> bool:
-    return any(node.op.discards for node, goes_on in order.items() if goes_on and node.op)
+    for node, goes_on in order.items():  # noqa: SIM110 (a generator takes twice as long)
+        if goes_on and node.op and node.op.discards:
+            return True
+    return False
 
 
 def any_nan(arrays: Iterable[Array]) -> bool:

@@ -14,13 +14,13 @@ from .registry import axes_of, floating, in_float32, same_kind
 
 @np.errstate(over="ignore")
 def _sigmoid(x: Array) -> Array:
-    return 1.0 / (1.0 + np.exp(-x))
+    return np.reciprocal(1.0 + np.exp(-x))
 
 
 @np.errstate(over="ignore")
 def _one_minus_sigmoid(x: Array) -> Array:
     """1 − sigmoid(x), which a subtraction would round to 0 for large x."""
-    return 1.0 / (1.0 + np.exp(x))
+    return np.reciprocal(1.0 + np.exp(x))
 
 
 one_minus_sigmoid: Function = declare(

@@ -15,12 +15,13 @@ def _with_decay(g: Array, value: Array, group: ParamGroup) -> Array:
 
 def _accumulate(average: Tensor, decay: float, term: Array) -> Array:
     """`average = decay * average + term`, if possible in the same memory, which no graph holds."""
-    old = value_of(average)
-    new = reusing(old, np.multiply, old, decay)
-    new = reusing(new, np.add, new, term)
-    if new is not old:
-        assign(average, new)
-    return new
+    total = value_of(average)
+    if type(total) is type(term) is np.ndarray and total.dtype is term.dtype:
+        total *= decay
+        total += term
+    else:
+        assign(average, total := decay * total + term)
+    return total
 
 
 def _velocity(state: State, group: ParamGroup, g: Array) -> Array:
