@@ -41,13 +41,16 @@ def rnn_cell(xp, weights, h, x_t):
 
 
 def initial_state(weights, optimizer):
-    moments = [[np.zeros_like(weight) for weight in weights] for _ in range(2 * (optimizer == "adam"))]
+    count = {"adam": 2, "momentum": 1}.get(optimizer, 0)
+    moments = [[np.zeros_like(weight) for weight in weights] for _ in range(count)]
     return weights, moments, 0
 
 
 def updated(state, grads, lr):
     weights, moments, step = state
-    if moments:
+    if len(moments) == 1:
+        moments = [grads := [0.9 * velocity + g for velocity, g in zip(moments[0], grads)]]
+    elif moments:
         means = [0.9 * m + 0.1 * g for m, g in zip(moments[0], grads)]
         squares = [0.999 * v + 0.001 * g * g for v, g in zip(moments[1], grads)]
         moments, step = [means, squares], step + 1
