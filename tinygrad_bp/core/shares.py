@@ -1,4 +1,4 @@
-"""Making a share fit the input that it is for: its shape, and a dtype in which sums keep their digits."""
+"""Making a share fit the input that it is for: its shape and its dtype."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ import numpy as np
 from .arrays import Array, Value, as_array
 from .errors import bad_share
 from .graph import Node
+from .sums import accurate_sum
 
-LONG = 1024  # terms, beyond which adding one after another loses too many of float32's digits
 _SINGLE = np.dtype(np.float32)
 
 
@@ -70,7 +70,7 @@ def fitted(share: Array, node: Node, position: int) -> Array:
         share = np.asarray(share)
     shape, out_shape = getattr(share, "shape", None), node.value.shape
     if shape == out_shape and shape[1:] == arg.shape != shape:  # the usual case
-        share = _sum_of_rows(share)
+        share = accurate_sum(share, 0)
     elif shape != arg.shape:
         batched = len(arg.shape) >= 2 and shape == out_shape[:-2] + arg.shape[-2:]
         if shape is None or not (shape == out_shape or batched) or not _broadcasts(arg.shape, shape):
@@ -81,14 +81,6 @@ def fitted(share: Array, node: Node, position: int) -> Array:
     if share.dtype.kind == "c":
         raise bad_share(node, position, "complex numbers")
     return in_dtype(share, working_dtype(arg.dtype))
-
-
-def _sum_of_rows(x: Array) -> Array:
-    if type(x) is not np.ndarray or len(x) > LONG or x.dtype.char not in "fd":
-        return accurate_sum(x, 0)
-    if x.ndim == 2 and x.size > 4 * LONG and x.flags.forc:  # BLAS is several times as fast
-        return np.ones(len(x), x.dtype) @ x
-    return np.add.reduce(x, 0)
 
 
 def _broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
@@ -102,18 +94,3 @@ def sum_to(g: Array, shape: tuple[int, ...]) -> Array:
     if axes := (*range(added), *stretched):
         g = accurate_sum(g, axes)
     return g if g.shape == shape else g.reshape(shape)
-
-
-def accurate_sum(x: Array, axis: Any = None, **options: Any) -> Array:
-    """`x.sum(axis)`, in a wider dtype where NumPy would add a long row of terms one after another."""
-    is_narrow = type(x) is np.ndarray and x.dtype.char in "ef"
-    if is_narrow and (x.itemsize == 2 or (x.shape[axis] if type(axis) is int and x.ndim else x.size) > LONG):
-        axes = range(x.ndim) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
-        # NumPy adds in pairs, which is accurate, along the axes that come first in memory.
-        pairwise = 1
-        for i in sorted(range(x.ndim), key=lambda i: abs(x.strides[i])):
-            if i in axes and abs(x.strides[i]) == pairwise * x.itemsize:
-                pairwise *= x.shape[i]
-        if x.dtype == np.float16 or math.prod(x.shape[i] for i in axes) > LONG * pairwise:
-            return x.sum(axis, np.float64, **options).astype(x.dtype)
-    return x.sum(**options) if axis is None else x.sum(axis=axis, **options)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core import Array, declare
 from ..core.dispatch import DIFFERENTIABLE, METHODS, Function
-from ..core.shares import accurate_sum
+from ..core.sums import accurate_sum
 from .elementwise import LN2, gate
 from .reductions import restore_axes, sum_of_product
 from .registry import axes_of, floating, in_float32, same_kind

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import Array, declare
 from ..core.dispatch import Function
-from ..core.shares import LONG, accurate_sum
+from ..core.sums import LONG, accurate_sum
 from ..primitives.bridges import lowered_by
 from .registry import cast, implements, operand
 

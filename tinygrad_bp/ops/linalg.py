@@ -8,7 +8,7 @@ import numpy as np
 from ..core import Array, declare
 from ..core.access import value_of
 from ..core.dispatch import DIFFERENTIABLE, Function
-from ..core.shares import accurate_sum
+from ..core.sums import accurate_sum
 from ..primitives.bridges import opaque
 from .elementwise import at_kink, gate, nonzero_or_one
 from .products import summed_product

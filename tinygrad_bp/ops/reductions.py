@@ -9,7 +9,8 @@ from ..core import Array, declare
 from ..core.access import value_of
 from ..core.arrays import rarely
 from ..core.dispatch import Function
-from ..core.shares import LONG, accurate_sum, working_dtype
+from ..core.shares import working_dtype
+from ..core.sums import LONG, accurate_sum, plan_for
 from ..primitives.bridges import lowered_by, refuse_any
 from .elementwise import at_kink, gate, nonzero_or_one
 from .registry import Unsupported, axes_of, cast, floating, implements, in_float32, operand, reusing
@@ -40,13 +41,13 @@ def into_last_axis(x: Array, axis: Any) -> Array:
 @lowered_by(lambda a, b, axes: (a * b).sum(axes, keepdims=True))
 def sum_of_product(a: Array, b: Array, axes: tuple[int, ...]) -> Array:
     """(a * b).sum(axes, keepdims=True), if possible without the array a * b."""
-    first = axes[1:] or axes  # einsum adds one term after another, so it gets only a short sum
-    if type(a) is not np.ndarray or type(b) is not np.ndarray or count(a, first) > LONG:
+    is_alike = type(a) is type(b) is np.ndarray and (a.shape, a.strides) == (b.shape, b.strides)
+    plan = plan_for(a, axes) if is_alike and a.size > LONG and a.dtype.char in "fd" else None
+    # A dot product keeps a sum in each lane of its vectors, so it may be longer than a plain sum.
+    if not plan or plan.stages[0][2] > 1 or not 16 <= plan.stages[0][1] <= 8 * LONG:
         return accurate_sum(a * b, axes, keepdims=True)
-    every = list(range(a.ndim))
-    total = np.einsum(a, every, b, every, [i for i in every if i not in first])
-    total = total.reshape([1 if i in first else n for i, n in enumerate(a.shape)])
-    return total if first == axes else accurate_sum(total, axes[0], keepdims=True)
+    rows = (x.transpose(plan.order).reshape(plan.stages[0][:2]) for x in (a, b))
+    return plan.sum(np.vecdot(*rows), plan.stages[1:], keepdims=True)
 
 
 def centred(x: Array, axes: tuple[int, ...]) -> Array:
@@ -81,8 +82,8 @@ def _extreme_rule(g: Array, out: Array, x: Array, **options: Any) -> Array:
 
 
 def _mean_forward(x: Array, **options: Any) -> Array:
-    if type(x) is np.ndarray and x.dtype != np.float64 and x.dtype.kind == "f" and x.size > LONG:
-        total = accurate_sum(x.astype(np.float32, copy=False), **options)
+    if type(x) is np.ndarray and x.dtype.kind == "f" and x.size > LONG:
+        total = accurate_sum(x.astype(working_dtype(x.dtype), copy=False), **options)
         return (total / count(x, options.get("axis"))).astype(x.dtype, copy=False)
     return x.mean(**options)
 

@@ -11,7 +11,9 @@ from .kinds import Shape
 
 
 def reshaped(x: Array, shape: Shape) -> Array:
-    return x if x.shape == shape else kinds.reshape(x, shape=shape)
+    if x.shape == shape:
+        return x
+    return x.reshape(shape) if type(x) is np.ndarray else kinds.reshape(x, shape=shape)
 
 
 def transposed(x: Array, axes: list[int]) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Array, Value
-from ..core.shares import LONG, accurate_sum
+from ..core.sums import LONG, accurate_sum
 
 
 def reduced(x: Value, ufunc: np.ufunc, axes: tuple[int, ...]) -> Array:

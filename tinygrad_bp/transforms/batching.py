@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..core import Array, Value
-from ..core.arrays import rarely, top_stand_in
+from ..core.arrays import NUMBERS, rarely, top_stand_in
 from ..primitives import kinds
 from ..primitives.bridges import opaque
 from ..primitives.indexing import reshaped, stretched, transposed
@@ -30,7 +30,7 @@ class Batch:
     is_open: bool = True
 
     def of(self, data: Array) -> Batched:
-        return Batched(self, _Content(lambda: data), data.shape[1:], data.dtype)
+        return Batched(self, _Content(data), data.shape[1:], data.dtype)
 
     def holds(self, x: Array) -> bool:
         return type(x) is Batched and x.batch is self
@@ -38,7 +38,7 @@ class Batch:
     def data(self, x: Array, ndim: int = 0) -> Array:
         """`x`, batched or not, with an axis for the batch and at least `ndim` more."""
         data = x.content.data if self.holds(x) else reshaped(x, (1, *x.shape))
-        return reshaped(data, (len(data), *[1] * (ndim - x.ndim), *x.shape))
+        return data if ndim <= x.ndim else reshaped(data, (len(data), *[1] * (ndim - x.ndim), *x.shape))
 
     def full(self, x: Array, ndim: int = 0) -> Array:
         data = self.data(x, ndim)
@@ -56,12 +56,18 @@ class Batch:
         return x.content.total() if self.holds(x) and x.content.total else self.full(x).sum(axis=0)
 
 
-@dataclass
+@dataclass(slots=True)
 class _Content:
+    data: Array
+    total = None
+
+
+@dataclass
+class _Deferred:
     """A weight's gradients are often only summed, and the sum is far smaller. So they are made on demand."""
 
     compute: Callable[[], Array]
-    total: Callable[[], Array] | None = None
+    total: Callable[[], Array]
 
     @cached_property
     def data(self) -> Array:
@@ -69,7 +75,9 @@ class _Content:
 
 
 class Batched(Lowering):
-    def __init__(self, batch: Batch, content: _Content, shape: Shape, dtype: np.dtype[Any]) -> None:
+    def __init__(
+        self, batch: Batch, content: _Content | _Deferred, shape: Shape, dtype: np.dtype[Any]
+    ) -> None:
         super().__init__(content, shape, dtype)
         self.batch, self.level = batch, batch.level
 
@@ -78,14 +86,25 @@ class Batched(Lowering):
         rule = _RULES[primitive]
         if _commutes_with_total(primitive, options) and (total := self.content.total):
             compute = partial(rule, self.batch, self.duplicate(), **options)
-            result: Array = _Content(compute, lambda: primitive(total(), **options))
+            result: Array = _Deferred(compute, lambda: primitive(total(), **options))
         else:
             result = rule(self.batch, *operands, **options)
         if primitive is kinds.check:
             return result
-        content = result if type(result) is _Content else _Content(lambda: result)
+        content = result if type(result) is _Deferred else _Content(result)
         batched = Batched(self.batch, content, shape, dtype)
         return batched.viewing(operands[0]) if primitive.is_view else batched
+
+    def numpy_call(self, function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> Any:
+        """A shortcut for the commonest calls: a ufunc can go straight to the data."""
+        if type(function) is np.ufunc and not (options or function.signature) and function.nout == 1:
+            arrays = [x for x in args if type(x) not in NUMBERS]
+            if all(self.batch.holds(x) and x.kind not in (int, float, bool) for x in arrays):
+                ndim = len(kinds.joint_shape(*[x.shape for x in arrays]))
+                return self.batch.of(
+                    function(*[x if type(x) in NUMBERS else self.batch.data(x, ndim) for x in args])
+                )
+        return super().numpy_call(function, args, options)
 
     def call_opaquely(
         self, function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]
@@ -160,7 +179,7 @@ def _matmul(batch: Batch, a: Array, b: Array) -> Array:
             wide.reshape(*a.shape[:-1], inner), tall.reshape(*b.shape[:-2], inner, b.shape[-1])
         )
 
-    return _Content(lambda: left * right if a.shape[-1] == 1 else kinds.matmul(left, right), total)
+    return _Deferred(lambda: left * right if a.shape[-1] == 1 else kinds.matmul(left, right), total)
 
 
 def _indices(batch: Batch, indices: Sequence[Array]) -> list[Array]:
@@ -185,7 +204,7 @@ def _scatter(batch: Batch, x: Array, values: Array, *indices: Array, add: bool) 
         return compute()
     others[0] = stretched(others[0], (batch.size, *others[0].shape[1:]))
     start = batch.one(x) * x.dtype.type(batch.size)
-    return _Content(compute, partial(kinds.scatter, start, parts, *others, add=True))
+    return _Deferred(compute, partial(kinds.scatter, start, parts, *others, add=True))
 
 
 def _place(batch: Batch, x: Array, values: Array, ranges: Ranges, add: bool) -> Array:

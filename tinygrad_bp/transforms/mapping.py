@@ -107,7 +107,7 @@ class Mapper(Interpreter):
         )
         if not records or op in _BORDER:
             return super().apply(op, operands, options)
-        top = top_stand_in([*map(value_of, leaves([operands, options]))])
+        top = top_stand_in(map(value_of, leaves([operands, options]) if options else operands))
         if type(top) is not Batched:
             return super().apply(op, operands, options)
         if not top.batch.is_open:
@@ -191,8 +191,9 @@ def _stacked(mapper: Mapper, out: Any, axis: int | None) -> Array:
     stacked = mapper.leave(out if isinstance(out, Tensor) else wrap(as_array(out, copy=False), Node(False)))
     if not -stacked.ndim <= axis < stacked.ndim:
         raise ValueError(f"`out_axes` has {axis} for a result of shape {stacked.shape[1:]}")
-    return (np.moveaxis(stacked, 0, axis) if axis else stacked).copy()
+    stacked = np.moveaxis(stacked, 0, axis) if axis else stacked
+    return stacked.copy() if stacked.requires_grad else stacked
 
 
 def _finished(out: Array) -> Array:
-    return out.numpy() if isinstance(out, Tensor) and not out.requires_grad else out
+    return np.copy(value_of(out), order="C") if isinstance(out, Tensor) and not out.requires_grad else out

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.shares import LONG
+from ...core.sums import LONG
 from ...primitives import kinds
 from ...primitives.kinds import Member, Shape, joint_shape
 from ..instructions import CONSTANT, OPAQUE, Function, Instruction

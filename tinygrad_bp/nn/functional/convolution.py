@@ -11,7 +11,7 @@ import numpy as np
 
 from ...core import Array, declare
 from ...core.dispatch import Function
-from ...core.shares import accurate_sum
+from ...core.sums import accurate_sum
 from ...ops.registry import floating, in_float32, operand, reusing, tensor_for_tensor
 from ...primitives.bridges import add_windows, contiguous, windows_view, with_items
 from ...primitives.routines import count_windows

@@ -7,7 +7,8 @@ import numpy as np
 
 from ...core import Array, declare, no_grad
 from ...core.arrays import rarely
-from ...core.shares import accurate_sum, in_dtype, working_dtype
+from ...core.shares import in_dtype, working_dtype
+from ...core.sums import accurate_sum
 from ...ops.reductions import centred, count, sum_of_product
 from ...ops.registry import floating, in_float32, tensor_for_tensor
 from .calls import drawn_whole
