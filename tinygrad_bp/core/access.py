@@ -62,6 +62,8 @@ def set_gradient(tensor: Tensor, grad: Value | None) -> None:
 
 # Gives a tensor an array of its shape and dtype that nobody will write to.
 assign: Callable[[Tensor, Value], None] = Tensor._replace
+# Gives a tensor a result's value and place in the graph, as `+=` does.
+overwrite: Callable[[Tensor, Array], None] = Tensor._become
 
 
 def alias(tensor: Tensor, with_gradient: bool = False) -> Tensor:

@@ -73,7 +73,7 @@ def fitted(share: Array, node: Node, position: int) -> Array:
         share = _sum_of_rows(share)
     elif shape != arg.shape:
         batched = len(arg.shape) >= 2 and shape == out_shape[:-2] + arg.shape[-2:]
-        if shape is None or not (shape == out_shape or batched) or not _broadcasts(arg.shape, shape):
+        if shape is None or not (shape == out_shape or batched) or not broadcasts(arg.shape, shape):
             raise bad_share(node, position, f"shape {shape}" if shape is not None else repr(share))
         share = sum_to(share, arg.shape)
     if share.dtype is arg.dtype:
@@ -91,7 +91,7 @@ def _sum_of_rows(x: Array) -> Array:
     return np.add.reduce(x, 0)
 
 
-def _broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
+def broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
     return len(small) <= len(large) and all(n in (1, m) for n, m in zip(small[::-1], large[::-1]))
 
 
