@@ -9,7 +9,7 @@ from ..core.dispatch import DIFFERENTIABLE, METHODS, Function
 from ..core.shares import accurate_sum
 from .elementwise import LN2, gate
 from .reductions import restore_axes, sum_of_product
-from .registry import axes_of, floating, in_float32, same_kind
+from .registry import axes_of, floating, in_float32, reusing, same_kind
 
 
 @np.errstate(over="ignore")
@@ -66,7 +66,8 @@ DIFFERENTIABLE[np.logaddexp2] = declare(
 
 
 def probabilities(x: Array, axis: Any) -> Array:
-    p = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    p = x - x.max(axis, keepdims=True, initial=-np.inf)
+    p = reusing(p, np.exp, p)
     p /= accurate_sum(p, axis, keepdims=True)
     return p
 
