@@ -2,11 +2,13 @@
 
 import inspect
 import os
+from functools import partial
 from importlib import import_module
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import tinygrad_bp as tb
 
@@ -25,9 +27,10 @@ def assert_same(ours, theirs, what=""):
 
 
 def assert_same_state(ours, theirs):
-    assert ours.state_dict().keys() == theirs.state_dict().keys()
+    state = ours.state_dict()
+    assert list(state) == list(theirs.state_dict())
     for key, value in theirs.state_dict().items():
-        assert_same(ours.state_dict()[key], value, key)
+        assert_same(state[key], value, key)
 
 
 def leaves(array):
@@ -56,13 +59,30 @@ def twins(build, rng):
     return ours, theirs
 
 
-def compare_pass(ours, theirs, x, rng):
+def outputs(result):
+    if isinstance(result, tuple):
+        return [out for part in result for out in outputs(part)]
+    return [] if result is None else [result]
+
+
+def plainly(layer, x, array):
+    return layer(x)
+
+
+def compare_pass(ours, theirs, x, rng, call=plainly):
+    """`call` runs a layer on x. Its third argument makes an array for the layer's own side."""
     ours.zero_grad(), theirs.zero_grad()
     our_x, their_x = leaves(x)
-    our_y, their_y = ours(our_x), theirs(their_x)
-    assert_same(our_y, their_y, "output")
-    g = rng.normal(size=our_y.shape)
-    our_y.backward(g), their_y.backward(torch.tensor(g))
+    our_total = their_total = 0
+    our_ys, their_ys = outputs(call(ours, our_x, np.array)), outputs(call(theirs, their_x, torch.tensor))
+    for our_y, their_y in zip(our_ys, their_ys, strict=True):
+        assert_same(our_y, their_y, "output")
+        g = rng.normal(size=our_y.shape)
+        our_total, their_total = (
+            our_total + (our_y * g).sum(),
+            their_total + (their_y * torch.tensor(g)).sum(),
+        )
+    our_total.backward(), their_total.backward()
     if our_x.requires_grad:
         assert_same(our_x.grad, their_x.grad, "input's gradient")
     for (name, p), (their_name, q) in zip(ours.named_parameters(), theirs.named_parameters(), strict=True):
@@ -84,7 +104,23 @@ def convnet(nn):
     )
 
 
-# name: (how to build it, the input's shape)
+def in_place(nn):
+    first = nn.Conv2d(2, 3, 3), nn.LeakyReLU(0.2, True), nn.BatchNorm2d(3), nn.ReLU(True)
+    return nn.Sequential(*first, nn.Linear(6, 2), nn.Dropout(0, True), nn.SiLU(True))
+
+
+def attending(masks=None, **options):
+    """Self-attention, with masks that do not block a whole row."""
+    return lambda layer, x, array: layer(
+        x, x, x, **options, **{k: array(v) for k, v in (masks or {}).items()}
+    )
+
+
+PADDING = np.arange(5) >= np.array([[5], [2], [4]])
+FUTURE = ~np.tri(5, dtype=bool)
+OFFSETS = np.random.default_rng(0).normal(size=(6, 5, 5))
+
+# name: (how to build it, the input's shape, and perhaps how to call it)
 LAYERS = {
     "linear": (lambda nn: nn.Linear(4, 3), (5, 4)),
     "linear, one sample": (lambda nn: nn.Linear(4, 3), (4,)),
@@ -117,6 +153,72 @@ LAYERS = {
     "leaky relu": (lambda nn: nn.LeakyReLU(), (5, 4)),
     "leaky relu, steep": (lambda nn: nn.LeakyReLU(2.5), (5, 4)),
     "silu": (lambda nn: nn.SiLU(), (5, 4)),
+    "conv, groups": (lambda nn: nn.Conv2d(4, 6, (2, 3), 2, 1, 1, 2), (3, 4, 6, 5)),
+    "conv, depthwise": (lambda nn: nn.Conv2d(2, 2, 3, 1, 1, 1, 2, False), IMAGES[1:]),
+    "conv 1d": (lambda nn: nn.Conv1d(4, 6, 3, 2, (1,), 2, 2), (3, 4, 9)),
+    "conv 1d, one sequence": (lambda nn: nn.Conv1d(2, 3, 4, padding="same"), (2, 9)),
+    "transposed": (lambda nn: nn.ConvTranspose2d(2, 3, 4, 2, 1, bias=False), (3, 2, 4, 3)),
+    "transposed, one pixel": (lambda nn: nn.ConvTranspose2d(2, 3, 4, 1, 0), (2, 1, 1)),
+    "transposed, all uneven": (
+        lambda nn: nn.ConvTranspose2d(4, 6, (2, 3), (3, 1), (0, 2), (2, 1), 2, True, (1, 2)),
+        (2, 4, 3, 4),
+    ),
+    "adaptive pool, global": (lambda nn: nn.AdaptiveAvgPool2d(1), IMAGES),
+    "adaptive pool, overlapping": (lambda nn: nn.AdaptiveAvgPool2d((4, 11)), IMAGES),
+    "adaptive pool, one axis": (lambda nn: nn.AdaptiveAvgPool2d((None, 2)), IMAGES[1:]),
+    "embedding, padded": (lambda nn: nn.Embedding(7, 3, -2), (4, 5)),
+    "batch norm, cumulative": (lambda nn: nn.BatchNorm1d(4, momentum=None), (5, 4)),
+    "batch norm, untracked": (lambda nn: nn.BatchNorm2d(2, 1e-5, 0.1, True, False), IMAGES),
+    "identity": (lambda nn: nn.Identity(54, unused=True), (5, 4)),
+    "unflatten": (lambda nn: nn.Unflatten(-2, (3, -1)), (2, 6, 4)),
+    "gelu": (lambda nn: nn.GELU(), (5, 4)),
+    "gelu, tanh": (lambda nn: nn.GELU("tanh"), (5, 4)),
+    "softplus": (lambda nn: nn.Softplus(), (5, 4)),
+    "softplus, cut short": (lambda nn: nn.Softplus(2, 1), (5, 4)),
+    "softmax": (lambda nn: nn.Softmax(1), (2, 5, 4)),
+    "log softmax": (lambda nn: nn.LogSoftmax(dim=0), (5, 4)),
+    "in place": (in_place, IMAGES),
+    "rnn": (lambda nn: nn.RNN(4, 3), (5, 2, 4)),
+    "rnn, everything": (lambda nn: nn.RNN(4, 3, 2, "relu", False, True, 0, True), (2, 3, 4)),
+    "lstm, one sequence": (lambda nn: nn.LSTM(4, 3, batch_first=True), (5, 4)),
+    "lstm, everything": (
+        lambda nn: nn.LSTM(4, 3, 2, True, True, 0, True),
+        (4, 3, 4),
+        lambda layer, x, array: layer(x[:2], (x[:, :2, :3], x[:, 1:, 1:])),
+    ),
+    "lstm, all dropped": (lambda nn: nn.LSTM(4, 3, 2, False, dropout=1.0), (3, 2, 4)),
+    "gru, no bias": (lambda nn: nn.GRU(4, 3, bias=False), (3, 2, 4)),
+    "gru, everything": (
+        lambda nn: nn.GRU(4, 3, 2, bidirectional=True),
+        (4, 2, 4),
+        lambda layer, x, array: layer(x[:3], x[..., 1:]),
+    ),
+    "attention": (lambda nn: nn.MultiheadAttention(4, 2), (5, 3, 4), attending()),
+    "attention, masked": (
+        lambda nn: nn.MultiheadAttention(4, 2, batch_first=True),
+        (3, 5, 4),
+        attending({"key_padding_mask": PADDING, "attn_mask": FUTURE}, average_attn_weights=False),
+    ),
+    "attention, causal": (
+        lambda nn: nn.MultiheadAttention(4, 1, 0, False),
+        (5, 3, 4),
+        attending({"attn_mask": FUTURE}, need_weights=False, is_causal=True),
+    ),
+    "attention, offsets": (
+        lambda nn: nn.MultiheadAttention(4, 2),
+        (5, 3, 4),
+        attending({"attn_mask": OFFSETS}),
+    ),
+    "attention, one sequence": (
+        lambda nn: nn.MultiheadAttention(4, 2, batch_first=True),
+        (5, 4),
+        attending({"attn_mask": OFFSETS[:2], "key_padding_mask": OFFSETS[3, 0]}),
+    ),
+    "attention, across": (
+        lambda nn: nn.MultiheadAttention(4, 2, kdim=3, vdim=2),
+        (5, 3, 4),
+        lambda layer, x, array: layer(x[:2], x[..., :3], x[..., 2:]),
+    ),
     "tied weights": (tied, (4, 5)),
     "convnet": (convnet, (6, 2, 9, 8)),
 }
@@ -124,12 +226,14 @@ LAYERS = {
 
 def draw_input(name, rng):
     shape = LAYERS[name][1]
-    return rng.integers(7, size=shape) if name in ("embedding", "tied weights") else rng.normal(size=shape)
+    is_lookup = name.startswith(("embedding", "tied weights"))
+    return rng.integers(7, size=shape) if is_lookup else rng.normal(size=shape)
 
 
 def test_every_layer_is_compared():
-    compared = {type(m).__name__ for build, _ in LAYERS.values() for m in build(tb.nn).modules()}
-    assert set(tb.nn.__all__) - compared == {"MLP", "Module", "Parameter", "functional"}
+    compared = {type(m).__name__ for build, *_ in LAYERS.values() for m in build(tb.nn).modules()}
+    compared |= {*LOSS_CLASSES.values()}
+    assert set(tb.nn.__all__) - compared == {"MLP", "Module", "Parameter", "functional", "init"}
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
@@ -140,11 +244,11 @@ def test_a_layer_over_ten_steps_and_then_in_evaluation(name):
     trainable = [(tb.optim, ours), (torch.optim, theirs)] if ours.parameters() else []
     optimizers = [optim.SGD(model.parameters(), lr=0.01) for optim, model in trainable]
     for _ in range(STEPS):
-        compare_pass(ours, theirs, draw_input(name, rng), rng)
+        compare_pass(ours, theirs, draw_input(name, rng), rng, *LAYERS[name][2:])
         for optimizer in optimizers:
             optimizer.step()
         assert_same_state(ours, theirs)
-    compare_pass(ours.eval(), theirs.eval(), draw_input(name, rng), rng)
+    compare_pass(ours.eval(), theirs.eval(), draw_input(name, rng), rng, *LAYERS[name][2:])
     assert_same_state(ours, theirs)
 
 
@@ -152,6 +256,92 @@ def test_a_layer_over_ten_steps_and_then_in_evaluation(name):
 def test_ties_and_kinks(name):
     rng = np.random.default_rng(0)
     compare_pass(*twins(LAYERS[name][0], rng), rng.integers(-1, 2, IMAGES).astype(float), rng)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"is_causal": True},
+        {"attn_mask": np.tri(4, 5, -1, bool)},
+        {"attn_mask": OFFSETS[:2, :4], "scale": 2},
+    ],
+    ids=["plain", "causal", "a query that sees nothing", "offsets"],
+)
+def test_scaled_dot_product_attention(options):
+    def call(side, x, array):
+        F = (tb if isinstance(side, tb.nn.Module) else torch).nn.functional
+        given = {key: array(value) if key == "attn_mask" else value for key, value in options.items()}
+        return F.scaled_dot_product_attention(x[..., :4, :3], x[..., 3:6], x[..., 6:], **given)
+
+    rng = np.random.default_rng(0)
+    compare_pass(tb.nn.Module(), torch.nn.Module(), rng.normal(size=(3, 2, 5, 8)), rng, call)
+
+
+def test_one_hot():
+    labels = np.array([[0, 3], [1, 1]])
+    for classes in -1, 6:
+        assert_same(
+            tb.nn.functional.one_hot(labels, classes),
+            torch.nn.functional.one_hot(torch.tensor(labels), classes),
+        )
+
+
+def assert_alike_in_distribution(ours, theirs, what=""):
+    assert ours.shape == theirs.shape
+    assert stats.ks_2samp(ours.ravel(), theirs.detach().numpy().ravel(), method="asymp").pvalue > 1e-4, what
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda nn: nn.Conv1d(40, 600, 3, groups=4),
+        lambda nn: nn.Conv2d(8, 600, 3, groups=2),
+        lambda nn: nn.ConvTranspose2d(6, 600, 3, groups=2),
+        lambda nn: nn.Embedding(4, 600, 1),
+        lambda nn: nn.RNN(30, 200),
+        lambda nn: nn.LSTM(30, 50, 2),
+        lambda nn: nn.GRU(30, 60, bidirectional=True),
+        lambda nn: nn.MultiheadAttention(80, 2),
+        lambda nn: nn.MultiheadAttention(80, 2, kdim=40, vdim=160),
+    ],
+)
+def test_initial_weights(build):
+    torch.manual_seed(0)
+    ours = build(tb.nn).state_dict()
+    for key, theirs in build(torch.nn).state_dict().items():
+        assert_alike_in_distribution(ours[key], theirs, key)
+
+
+@pytest.mark.filterwarnings("ignore:mean is more than 2 std")
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        *[(name, ()) for name in tb.nn.init.__all__ if name not in ("calculate_gain", "constant_", "eye_")],
+        ("constant_", (0.5,)),
+        ("uniform_", (-3, 2)),
+        ("normal_", (1, 0.02)),
+        ("trunc_normal_", (1, 2, 0, 6)),
+        ("trunc_normal_", (0, 1, -4, -3)),
+        ("xavier_uniform_", (2,)),
+        ("xavier_normal_", (2,)),
+        ("kaiming_uniform_", (2, "fan_out")),
+        ("kaiming_normal_", (0, "fan_out", "tanh")),
+        ("orthogonal_", (3,)),
+    ],
+    ids=str,
+)
+def test_an_init_function(name, args):
+    torch.manual_seed(0)
+    ours, theirs = tb.nn.Conv2d(30, 80, 3).weight, torch.empty(80, 30, 3, 3)
+    getattr(tb.nn.init, name)(ours, *args), getattr(torch.nn.init, name)(theirs, *args)
+    assert_alike_in_distribution(ours.numpy(), theirs)
+
+
+def test_gains():
+    names = "linear", "conv1d", "conv_transpose2d", "sigmoid", "tanh", "relu", "leaky_relu", "selu"
+    for args in *zip(names), ("leaky_relu", 0.2):
+        assert tb.nn.init.calculate_gain(*args) == pytest.approx(torch.nn.init.calculate_gain(*args), 1e-15)
 
 
 def test_dropout_scales_what_it_keeps_alike():
@@ -184,7 +374,21 @@ def labels(*shape):
     return lambda rng: rng.integers(4, size=shape)
 
 
-# name: (the function, its input, its target)
+def padded(*shape):
+    return lambda rng: np.where(np.arange(shape[-1]) == 1, -100, labels(*shape)(rng))
+
+
+WEIGHTS = np.array([0.5, 3, 0.1, 1])
+LOSS_CLASSES = {
+    "mse_loss": "MSELoss",
+    "l1_loss": "L1Loss",
+    "nll_loss": "NLLLoss",
+    "cross_entropy": "CrossEntropyLoss",
+    "binary_cross_entropy": "BCELoss",
+    "binary_cross_entropy_with_logits": "BCEWithLogitsLoss",
+}
+
+# name: (the function, its input, its target, and perhaps options)
 LOSSES = {
     "mse": ("mse_loss", normal(5, 4), normal(5, 4)),
     "labels": ("cross_entropy", normal(5, 4), labels(5)),
@@ -194,6 +398,35 @@ LOSSES = {
     "probabilities of pixels": ("cross_entropy", normal(5, 4, 3), uniform(5, 4, 3)),
     "binary": ("binary_cross_entropy", uniform(5, 4), uniform(5, 4)),
     "binary logits": ("binary_cross_entropy_with_logits", normal(5, 4), uniform(5, 4)),
+    "l1": ("l1_loss", normal(5, 4), normal(5, 4)),
+    "nll": ("nll_loss", normal(5, 4), padded(5)),
+    "nll, weighted": ("nll_loss", normal(5, 4, 3), labels(5, 3), {"weight": WEIGHTS, "ignore_index": 2}),
+    "labels, weighted": ("cross_entropy", normal(5, 4), labels(5), {"weight": WEIGHTS}),
+    "labels, smoothed": (
+        "cross_entropy",
+        normal(5, 4),
+        labels(5),
+        {"label_smoothing": 0.2, "ignore_index": 2},
+    ),
+    "labels, everything": (
+        "cross_entropy",
+        normal(5, 4, 3),
+        padded(5, 3),
+        {"weight": WEIGHTS, "label_smoothing": 0.2},
+    ),
+    "probabilities, everything": (
+        "cross_entropy",
+        normal(5, 4, 3),
+        uniform(5, 4, 3),
+        {"weight": WEIGHTS, "label_smoothing": 0.2},
+    ),
+    "binary, weighted": ("binary_cross_entropy", uniform(5, 4), uniform(5, 4), {"weight": WEIGHTS / 10}),
+    "binary logits, weighted": (
+        "binary_cross_entropy_with_logits",
+        normal(5, 4),
+        uniform(5, 4),
+        {"weight": WEIGHTS, "pos_weight": np.arange(4.0)},
+    ),
 }
 
 
@@ -219,9 +452,15 @@ def compare_loss(our_loss, their_loss, input, target):
 @pytest.mark.parametrize("options", [{}, {"reduction": "sum"}, {"reduction": "none"}], ids=str)
 @pytest.mark.parametrize("name", LOSSES)
 def test_a_loss(name, options):
-    function, input, target = LOSSES[name]
-    ours, theirs = getattr(tb.nn.functional, function), getattr(torch.nn.functional, function)
-    compare_loss(lambda x, t: ours(x, t, **options), lambda x, t: theirs(x, t, **options), input, target)
+    function, input, target, *more = LOSSES[name]
+    options = dict(*more, **options)
+    their_options = {key: torch.tensor(v) if "weight" in key else v for key, v in options.items()}
+    ours = getattr(tb.nn, LOSS_CLASSES[function])(**options)
+    theirs = getattr(torch.nn, LOSS_CLASSES[function])(**their_options)
+    assert_same_state(ours, theirs)
+    if "reduction" not in options:  # so that the function's own defaults count
+        ours = partial(getattr(tb.nn.functional, function), **options)
+    compare_loss(ours, theirs, input, target)
 
 
 def test_half_the_sum_of_squares():

@@ -1,6 +1,7 @@
-"""Layers: parameters and settings around the functions in `functional`."""
+"""The basic layers. A layer keeps parameters and settings for a function in `functional`."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -9,13 +10,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from ..core import Tensor, Value
 from ..random import generator
 from . import functional as F
-from .functional.images import Size, pair
-from .module import Buffer, Module, Parameter
+from .functional.basic import padding_row
+from .module import Module, Parameter
 
 T = TypeVar("T", Tensor, Value)
 
 
-class _Stateless(Module):
+class Stateless(Module):
     """A layer without parameters, which gives an ndarray for an ndarray."""
 
     if TYPE_CHECKING:  # mypy cannot read a generic signature off `forward`
@@ -23,161 +24,89 @@ class _Stateless(Module):
         def __call__(self, x: T) -> T: ...
 
 
-class _Affine(Module):
-    """A layer with a weight and an optional bias, both uniform within ±1/√(inputs of a neuron)."""
+class MaybeInPlace(Stateless):
+    """A layer that, given `inplace=True`, writes its result to its input."""
 
-    def _initialise(self, shape: tuple[int, ...], bias: bool, dtype: DTypeLike) -> None:
+    inplace = False
+
+    def __init__(self, inplace: bool = False) -> None:
+        if inplace:  # otherwise it stays out of `repr`
+            self.inplace = True
+
+
+class Affine(Module):
+    """A layer with a weight and an optional bias, both uniform within ±1/√(the size of `weight[0]`)."""
+
+    def _initialise(self, shape: tuple[int, ...], outputs: int, bias: bool, dtype: DTypeLike) -> None:
         if min(shape) < 1:
             raise ValueError(
                 f"{type(self).__name__} needs sizes of at least 1, but its weight would be {shape}"
             )
         bound = 1 / math.sqrt(math.prod(shape[1:]))
         self.weight = Parameter(generator().uniform(-bound, bound, shape), dtype=dtype)
-        self.bias = Parameter(generator().uniform(-bound, bound, shape[0]), dtype=dtype) if bias else None
+        self.bias = Parameter(generator().uniform(-bound, bound, outputs), dtype=dtype) if bias else None
 
 
-class Linear(_Affine):
+class Linear(Affine):
     """`x @ weight.T + bias`, where `weight` is (out_features, in_features)."""
 
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, *, dtype: DTypeLike = np.float32
     ) -> None:
         self.in_features, self.out_features = in_features, out_features
-        self._initialise((out_features, in_features), bias, dtype)
+        self._initialise((out_features, in_features), out_features, bias, dtype)
 
     def forward(self, x: ArrayLike | Tensor) -> Tensor:
         return F.linear(x, self.weight, self.bias)
 
 
-class Conv2d(_Affine):
-    """Convolution of (batch, channels, height, width) images. `padding` may be "same" or "valid"."""
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Size,
-        stride: Size = 1,
-        padding: Size | str = 0,
-        dilation: Size = 1,
-        *,
-        bias: bool = True,
-        dtype: DTypeLike = np.float32,
-    ) -> None:
-        self.in_channels, self.out_channels, self.kernel_size = in_channels, out_channels, kernel_size
-        self.stride, self.padding, self.dilation = stride, padding, dilation
-        self._initialise((out_channels, in_channels, *pair(kernel_size, "kernel_size")), bias, dtype)
-
-    def forward(self, x: ArrayLike | Tensor) -> Tensor:
-        return F.conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation)
-
-
-class _Pool(_Stateless):
-    def __init__(self, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> None:
-        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
-
-
-class MaxPool2d(_Pool):
-    """The largest value of each window. Of equal values, the first gets the gradient."""
-
-    def forward(self, x: T) -> T:
-        return F.max_pool2d(x, self.kernel_size, self.stride, self.padding)
-
-
-class AvgPool2d(_Pool):
-    """The mean of each window, padding included."""
-
-    def forward(self, x: T) -> T:
-        return F.avg_pool2d(x, self.kernel_size, self.stride, self.padding)
-
-
 class Embedding(Module):
-    """A table of vectors, drawn from N(0, 1) and looked up by integer."""
+    """A table of vectors, drawn from N(0, 1) and looked up by integer.
 
-    def __init__(self, num_embeddings: int, embedding_dim: int, *, dtype: DTypeLike = np.float32) -> None:
+    The row `padding_idx` starts at 0 and gets no gradient.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.weight = Parameter(generator().standard_normal((num_embeddings, embedding_dim)), dtype=dtype)
+        self.padding_idx = None if padding_idx is None else padding_row(padding_idx, num_embeddings)
+        table = generator().standard_normal((num_embeddings, embedding_dim))
+        if self.padding_idx is not None:
+            table[self.padding_idx] = 0
+        self.weight = Parameter(table, dtype=dtype)
 
     def forward(self, x: ArrayLike | Tensor) -> Tensor:
-        return F.embedding(x, self.weight)
+        return F.embedding(x, self.weight, self.padding_idx)
 
 
-class LayerNorm(Module):
-    """Mean 0 and variance 1 over the last axes of each sample, then a learnt scale and shift."""
-
-    def __init__(
-        self,
-        normalized_shape: int | tuple[int, ...],
-        eps: float = 1e-5,
-        elementwise_affine: bool = True,
-        bias: bool = True,
-        *,
-        dtype: DTypeLike = np.float32,
-    ) -> None:
-        self.normalized_shape, self.eps = normalized_shape, eps
-        self.weight = Parameter(np.ones(normalized_shape, dtype)) if elementwise_affine else None
-        self.bias = Parameter(np.zeros(normalized_shape, dtype)) if elementwise_affine and bias else None
-
-    def forward(self, x: ArrayLike | Tensor) -> Tensor:
-        out: Tensor = F.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
-        return out
-
-
-class _BatchNorm(Module):
-    _ndims: tuple[int, ...]
-
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float = 0.1,
-        affine: bool = True,
-        *,
-        dtype: DTypeLike = np.float32,
-    ) -> None:
-        self.num_features, self.eps, self.momentum = num_features, eps, float(momentum)
-        self.weight = Parameter(np.ones(num_features, dtype)) if affine else None
-        self.bias = Parameter(np.zeros(num_features, dtype)) if affine else None
-        self.running_mean = Buffer(np.zeros(num_features, dtype))
-        self.running_var = Buffer(np.ones(num_features, dtype))
-        self.num_batches_tracked: Tensor = Buffer(0, dtype=np.int64)
-
-    def forward(self, x: ArrayLike | Tensor) -> Tensor:
-        if np.ndim(x) not in self._ndims:
-            expected = " or ".join(map(str, self._ndims))
-            raise ValueError(f"{type(self).__name__} takes {expected} axes, not the shape {np.shape(x)}")
-        statistics = self.running_mean, self.running_var
-        out: Tensor = F.batch_norm(
-            x, *statistics, self.weight, self.bias, self.training, self.momentum, self.eps
-        )
-        if self.training:
-            self.num_batches_tracked += 1
-        return out
-
-
-class BatchNorm1d(_BatchNorm):
-    """Batch normalisation of (batch, features) or (batch, features, length)."""
-
-    _ndims = (2, 3)
-
-
-class BatchNorm2d(_BatchNorm):
-    """Batch normalisation of (batch, channels, height, width)."""
-
-    _ndims = (4,)
-
-
-class Dropout(_Stateless):
+class Dropout(MaybeInPlace):
     """While training, zero each entry with probability `p` and scale the rest by 1 / (1 − p)."""
 
-    def __init__(self, p: float = 0.5) -> None:
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         self.p = p
+        super().__init__(inplace)
 
     def forward(self, x: T) -> T:
-        return F.dropout(x, self.p, self.training)
+        return F.dropout(x, self.p, self.training, self.inplace)
 
 
-class Flatten(_Stateless):
+class Identity(Stateless):
+    """Returns its input. It takes any arguments, so that it can stand in for any layer."""
+
+    def __init__(self, *args: object, **options: object) -> None:
+        pass
+
+    def forward(self, x: T) -> T:
+        return x
+
+
+class Flatten(Stateless):
     """Merge the axes from `start_dim` to `end_dim` into one."""
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
@@ -187,39 +116,12 @@ class Flatten(_Stateless):
         return F.flatten(x, self.start_dim, self.end_dim)
 
 
-class Sigmoid(_Stateless):
-    """1 / (1 + exp(−x))."""
+class Unflatten(Stateless):
+    """Split the axis `dim` into axes of the lengths `unflattened_size`, of which one may be −1."""
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        self.dim, self.unflattened_size = dim, tuple(unflattened_size)
 
     def forward(self, x: T) -> T:
-        return F.sigmoid(x)
-
-
-class Tanh(_Stateless):
-    """The hyperbolic tangent."""
-
-    def forward(self, x: T) -> T:
-        return F.tanh(x)
-
-
-class ReLU(_Stateless):
-    """max(x, 0)."""
-
-    def forward(self, x: T) -> T:
-        return F.relu(x)
-
-
-class LeakyReLU(_Stateless):
-    """x where it is positive, and `negative_slope * x` elsewhere."""
-
-    def __init__(self, negative_slope: float = 0.01) -> None:
-        self.negative_slope = negative_slope
-
-    def forward(self, x: T) -> T:
-        return F.leaky_relu(x, self.negative_slope)
-
-
-class SiLU(_Stateless):
-    """x · sigmoid(x)."""
-
-    def forward(self, x: T) -> T:
-        return F.silu(x)
+        axis = np.lib.array_utils.normalize_axis_index(self.dim, x.ndim)
+        return x.reshape(*x.shape[:axis], *self.unflattened_size, *x.shape[axis + 1 :])

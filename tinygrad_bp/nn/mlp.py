@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..ops.activations import relu
 from ..random import generator
 from . import functional as F
-from .layers import LeakyReLU, Linear, ReLU, Sigmoid, SiLU, Tanh
+from .activations import LeakyReLU, ReLU, Sigmoid, SiLU, Tanh
+from .layers import Linear
 from .module import Module, Sequential
 
 Activation = str | Callable[..., Any]
@@ -21,7 +23,8 @@ _ACTIVATIONS: dict[str, Any] = {
     "softmax": F.softmax,
 }  # fmt: skip
 _FOR_FUNCTION: dict[Any, type[Module]] = {
-    F.sigmoid: Sigmoid, F.tanh: Tanh, np.tanh: Tanh, F.relu: ReLU, F.leaky_relu: LeakyReLU, F.silu: SiLU,
+    F.sigmoid: Sigmoid, F.tanh: Tanh, np.tanh: Tanh, F.relu: ReLU, relu: ReLU, F.leaky_relu: LeakyReLU,
+    F.silu: SiLU,
 }  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""The functions behind the dense, lookup and activation layers."""
+"""The functions behind the dense, lookup, dropout and reshaping layers."""
 
 import math
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, declare
-from ...ops.activations import sigmoid
+from ...core.access import value_of
 from ...ops.indexing import take
 from ...ops.products import as_rows
-from ...ops.registry import floating, in_float32, operand, same_kind, tensor_for_tensor
+from ...ops.registry import floating, operand, same_kind, tensor_for_tensor
 from ...primitives.bridges import lowered_by, refuse_any
 from ...random import uniform
-from .calls import drawn_whole
+from .calls import drawn_whole, written_to
 
 _LINEAR_HINT = "the input's last axis must have the layer's in_features entries"
 
@@ -58,23 +58,42 @@ def in_range(indices: Array, size: int, what: str) -> Array:
     return indices
 
 
+def one_hot(tensor: Any, num_classes: int = -1) -> Any:
+    """An int64 array with a new last axis that is 1 at each label. By default, the largest label is last."""
+    labels = value_of(operand(tensor))
+    size = int(labels.max()) + 1 if num_classes == -1 else num_classes
+    return (in_range(labels, size, "label")[..., None] == np.arange(size)).astype(np.int64)
+
+
+def padding_row(padding_idx: int, rows: int) -> int:
+    if not -rows <= padding_idx < rows:
+        raise ValueError(f"`padding_idx` is {padding_idx}, but the table has {rows} rows")
+    return padding_idx % rows
+
+
 @tensor_for_tensor
 @drawn_whole
-def embedding(input: Any, weight: Any) -> Any:
-    """The rows of `weight` that the integers in `input` name."""
-    return take(operand(weight), in_range(operand(input), len(weight), "embedding index"), axis=0)
+def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
+    """The rows of `weight` that the integers in `input` name. The row `padding_idx` gets no gradient."""
+    indices = in_range(operand(input), len(weight), "embedding index")
+    rows = take(operand(weight), indices, axis=0)
+    if padding_idx is None:
+        return rows
+    return np.where((indices == padding_row(padding_idx, len(weight)))[..., None], value_of(rows), rows)
+
+
+@drawn_whole
+def _dropout(x: Array, p: float) -> Array:
+    return x * ((uniform(shape=x.shape) >= p) * x.dtype.type(1 / (1 - p) if p < 1 else 0))
 
 
 @same_kind
-@drawn_whole
-def dropout(input: Any, p: float = 0.5, training: bool = True) -> Any:
+def dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
     """While training, zero each entry with probability `p` and scale the rest by 1 / (1 − p)."""
     if not 0 <= p <= 1:
         raise ValueError(f"the dropout probability must lie between 0 and 1, not {p}")
-    x = floating(input)
-    if not training or not p:
-        return x
-    return x * ((uniform(shape=x.shape) >= p) * x.dtype.type(1 / (1 - p) if p < 1 else 0))
+    out = _dropout(floating(input), p) if training and p else floating(input)
+    return written_to(input, out) if inplace else out
 
 
 @same_kind
@@ -85,26 +104,3 @@ def flatten(input: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
     if start > end:
         raise ValueError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim} in {x.shape}")
     return x.reshape(*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :])
-
-
-@same_kind
-def tanh(input: Any) -> Any:
-    """The hyperbolic tangent."""
-    return np.tanh(operand(input))
-
-
-@same_kind
-@drawn_whole
-def leaky_relu(input: Any, negative_slope: float = 0.01) -> Any:
-    """`input` where it is positive, and `negative_slope * input` elsewhere."""
-    x = floating(input)
-    return np.where(x > 0, x, float(negative_slope) * x)
-
-
-@same_kind
-@drawn_whole
-@in_float32
-def silu(input: Any) -> Any:
-    """`input * sigmoid(input)`."""
-    x = floating(input)
-    return x * sigmoid(x)

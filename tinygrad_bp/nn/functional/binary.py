@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Tensor, declare
-from ...core.access import node_of, op_of, value_of
+from ...core.access import constant_of, node_of, op_of, value_of
 from ...core.arrays import rarely
-from ...core.shares import in_dtype, working_dtype
+from ...core.shares import broadcasts, in_dtype, working_dtype
 from ...core.tensor import wrap
 from ...ops.activations import one_minus_sigmoid, sigmoid, sigmoid_op
-from ...ops.elementwise import astype_op, copy_op, gate
+from ...ops.elementwise import astype_op, copy_op, gate, nonzero_or_one
 from ...ops.items import getitem
-from ...ops.registry import in_float32, tensor_for_tensor
+from ...ops.registry import cast, in_float32, tensor_for_tensor
 from ...ops.shape import reshape_op, transpose_op
 from ...primitives.bridges import refuse_any
 from .losses import Reduction, matching, reduced
@@ -119,21 +119,47 @@ def _losses_of_rounded(p: Array, t: Array, dtype: np.dtype[Any]) -> Array:
     return _of_probabilities(p, t, floor, rest)
 
 
+def _factors(weight: Any, name: str, like: Array) -> Array:
+    """`weight` in the dtype of `like`, which it must not stretch."""
+    weight = cast(weight, like.dtype)
+    if not broadcasts(weight.shape, like.shape):
+        raise ValueError(
+            f"`{name}` has the shape {weight.shape}, which does not fit the input's {like.shape}"
+        )
+    return weight
+
+
+def _weighted(losses: Array, weight: Any) -> Array:
+    return losses if weight is None else losses * _factors(weight, "weight", losses)
+
+
 @tensor_for_tensor
-def binary_cross_entropy(input: Any, target: Any, *, reduction: Reduction = "mean") -> Any:
+def binary_cross_entropy(
+    input: Any, target: Any, weight: Any = None, *, reduction: Reduction = "mean"
+) -> Any:
     """−target · log input − (1 − target) · log(1 − input), from probabilities. log 0 counts as −100."""
     given, t = matching("binary_cross_entropy", input, target)
     _check_probabilities(given, "input", "; for raw scores, use binary_cross_entropy_with_logits")
     _check_probabilities(t, "target")
     p, source = in_dtype(given, working_dtype(given.dtype)), _logits_of(given)
     losses = _losses_of_sigmoid(p, t, *source) if source else _losses_of_rounded(p, t, given.dtype)
-    return in_dtype(reduced(losses, reduction), np.result_type(given, t))
+    return in_dtype(reduced(_weighted(losses, weight), reduction), np.result_type(given, t))
 
 
 @tensor_for_tensor
 @in_float32
-def binary_cross_entropy_with_logits(input: Any, target: Any, *, reduction: Reduction = "mean") -> Any:
-    """`binary_cross_entropy(sigmoid(input), target)`, but exact where the sigmoid would round to 0 or 1."""
+def binary_cross_entropy_with_logits(
+    input: Any, target: Any, weight: Any = None, *, reduction: Reduction = "mean", pos_weight: Any = None
+) -> Any:
+    """`binary_cross_entropy(sigmoid(input), target)`, but exact where the sigmoid would round to 0 or 1.
+
+    `pos_weight` multiplies the term of the positives, −target · log sigmoid(input).
+    """
     z, t = matching("binary_cross_entropy_with_logits", input, target)
     _check_probabilities(t, "target")
-    return reduced(_of_logits(z, t), reduction)
+    if pos_weight is None:
+        return reduced(_weighted(_of_logits(z, t), weight), reduction)
+    # Scaled to sum to 1, the two terms' factors are a target again.
+    positive = t * _factors(constant_of(pos_weight, "using it as `pos_weight`"), "pos_weight", z)
+    total = positive + (1 - t)
+    return reduced(_weighted(total * _of_logits(z, positive / nonzero_or_one(total)), weight), reduction)

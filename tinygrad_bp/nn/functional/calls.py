@@ -1,4 +1,4 @@
-"""Note which layer a run of steps came from, so that a drawing can say `conv2d(x, weight)`."""
+"""What happens around a layer's call: noting it for drawings, and `inplace=True`."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -6,14 +6,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...core import Tensor
-from ...core.access import node_of, value_of
+from ...core import Array, StandIn, Tensor
+from ...core.access import node_of, overwrite, value_of
 from ...core.graph import Node, Op
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def drawn_whole(layer: F) -> F:
+    """Note which layer a run of steps came from, so that a drawing can say `conv2d(x, weight)`."""
     declared = Op(layer.__name__.strip("_").removesuffix("_of_stack"), layer, joint_rule=layer)
 
     @wraps(layer)
@@ -28,3 +29,15 @@ def drawn_whole(layer: F) -> F:
         return out
 
     return call  # type: ignore[return-value]
+
+
+def written_to(input: Any, result: Array) -> Array:
+    """`input`, after it has taken the result's value."""
+    if not isinstance(input, Tensor | np.ndarray | StandIn) or input.dtype != result.dtype:
+        given = getattr(input, "dtype", type(input).__name__)
+        raise TypeError(f"inplace=True needs a tensor or an ndarray of {result.dtype}, not {given}")
+    if result is not input and isinstance(input, Tensor):
+        overwrite(input, result)
+    elif result is not input:
+        input[...] = result
+    return input

@@ -12,6 +12,7 @@ import numpy as np
 from ...core import Array, declare
 from ...primitives.bridges import contiguous
 
+Length = int | tuple[int]
 Size = int | tuple[int, int]
 
 
@@ -22,14 +23,25 @@ def pair(size: Any, name: str, least: int = 1) -> tuple[int, int]:
     return int(sizes[0]), int(sizes[1])
 
 
+def single(size: Any, name: str, least: int = 1) -> int:
+    n = size[0] if isinstance(size, tuple | list) and len(size) == 1 else size
+    if not isinstance(n, int | np.integer) or n < least:
+        raise ValueError(f"`{name}` must be an integer of at least {least}, not {size!r}")
+    return int(n)
+
+
 _contiguous = declare(lambda x: contiguous(x), lambda g, out, x: g, name="contiguous", elementwise=True)
 
 
-def batch_last(images: Array, window: tuple[int, int], padding: Any, fill: float = 0) -> Array:
+def check_images(images: Array) -> None:
     if images.ndim not in (3, 4):
         raise ValueError(
             f"images must be (batch, channels, height, width), or lack the batch, not {images.shape}"
         )
+
+
+def batch_last(images: Array, window: tuple[int, int], padding: Any, fill: float = 0) -> Array:
+    check_images(images)
     for span, length, margins in zip(window, images.shape[-2:], padding):
         if span > length + sum(margins):
             raise ValueError(

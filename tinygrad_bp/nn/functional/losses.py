@@ -1,11 +1,13 @@
 """Losses. None of them broadcasts its target, because that is nearly always a mistake."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
 
 from ...core import Array, declare
 from ...core.access import value_of
+from ...core.arrays import rarely
 from ...core.dispatch import Function
 from ...ops.activations import (
     log_probabilities,
@@ -14,12 +16,15 @@ from ...ops.activations import (
     softmax,
     through_softmax,
 )
+from ...ops.elementwise import gate
+from ...ops.items import getitem
 from ...ops.products import as_rows
-from ...ops.registry import floating, in_float32, operand, tensor_for_tensor
+from ...ops.registry import cast, floating, in_float32, operand, tensor_for_tensor
 from ...primitives.bridges import items, refuse_any, with_items
 from .basic import in_range
 
 Reduction = Literal["mean", "sum", "none"]
+IGNORED = -100  # the label that counts for nothing, by default
 
 _NOT_ONE_HOT = (
     "cross_entropy: integer targets of the logits' own shape must be one-hot over two or more classes\n"
@@ -66,6 +71,14 @@ def mse_loss(input: Any, target: Any, *, reduction: Reduction = "mean") -> Any:
     return reduced(np.square(input - target), reduction)
 
 
+@tensor_for_tensor
+@in_float32
+def l1_loss(input: Any, target: Any, *, reduction: Reduction = "mean") -> Any:
+    """The mean of |input − target| over all entries."""
+    input, target = matching("l1_loss", input, target)
+    return reduced(np.abs(input - target), reduction)
+
+
 def _label_losses(logits: Array, labels: Array) -> Array:
     """−log softmax(logits) at each row's label."""
     return -items(log_probabilities(logits, 1), (np.arange(len(labels)), labels))
@@ -92,34 +105,115 @@ _cross_entropy = declare(
 )
 
 
+def _class_axis(scores: Array) -> int:
+    return 1 if scores.ndim > 1 else 0
+
+
+def _class_weights(weight: Any, scores: Array) -> Array:
+    classes = scores.shape[_class_axis(scores)]
+    if weight is not None and np.shape(weight) != (classes,):
+        raise ValueError(
+            f"`weight` must have one entry for each of {classes} classes, not {np.shape(weight)}"
+        )
+    return None if weight is None else cast(weight, scores.dtype)
+
+
+def _loss_of_labels(
+    name: str,
+    row_losses: Callable[[Array, Array], Array],
+    scores: Array,
+    target: Array,
+    weight: Any,
+    ignore_index: int,
+    reduction: Reduction,
+    smoothing: float = 0.0,
+) -> Array:
+    """Weigh, leave out and reduce the `row_losses` of (rows, classes) scores and their labels."""
+    axis = _class_axis(scores)
+    if not scores.ndim or target.shape != scores.shape[:axis] + scores.shape[axis + 1 :]:
+        alternative = " or (batch, classes) probabilities" if name == "cross_entropy" else ""
+        raise ValueError(
+            f"{name}: an input of shape {scores.shape} does not fit a target of shape {target.shape}; "
+            f"give (batch, classes) with (batch,) labels{alternative}"
+        )
+    weight, classes = _class_weights(weight, scores), scores.shape[axis]
+    rows, labels = (
+        (scores, target) if scores.ndim == 2 else (as_rows(np.moveaxis(scores, axis, -1)), target.ravel())
+    )
+    kept = None
+    if rarely(ignored := labels == np.int64(ignore_index)):
+        labels, kept = labels * ~ignored, ~ignored
+    losses = row_losses(rows, in_range(labels, classes, "label"))
+    counts = None  # how much each row counts in the mean, unless all count once
+    if weight is not None:
+        counts = getitem(weight, index=labels)
+        losses = losses * counts
+    if smoothing:
+        log_p = log_softmax(rows) if weight is None else log_softmax(rows) * weight
+        losses = (1 - smoothing) * losses - smoothing * log_p.mean(axis=1)
+    if kept is not None:
+        losses, counts = gate(losses, kept), kept.astype(losses.dtype) if counts is None else counts * kept
+    if counts is not None and reduction == "mean":
+        return losses.sum() / counts.sum()
+    return reduced(losses if scores.ndim == 2 else losses.reshape(target.shape), reduction)
+
+
 @tensor_for_tensor
 @in_float32
-def cross_entropy(input: Any, target: Any, *, reduction: Reduction = "mean") -> Any:
-    """−Σ target · log softmax(input), from logits whose classes lie on axis 1 (or on the only axis).
+def nll_loss(
+    input: Any, target: Any, weight: Any = None, *, ignore_index: int = IGNORED, reduction: Reduction = "mean"
+) -> Any:
+    """−input at each label, from log-probabilities whose classes lie on axis 1 (or on the only axis)."""
+
+    def row_losses(log_p: Array, labels: Array) -> Array:
+        return -getitem(log_p, index=(np.arange(len(labels)), labels))
+
+    return _loss_of_labels(
+        "nll_loss", row_losses, floating(input), operand(target), weight, ignore_index, reduction
+    )
+
+
+@tensor_for_tensor
+@in_float32
+def cross_entropy(
+    input: Any,
+    target: Any,
+    weight: Any = None,
+    *,
+    ignore_index: int = IGNORED,
+    reduction: Reduction = "mean",
+    label_smoothing: float = 0.0,
+) -> Any:
+    """−Σ weight · target · log softmax(input), from logits whose classes lie on axis 1 (or on the only axis).
 
     `target` holds integer labels, or probabilities of the input's own shape.
+    `label_smoothing` is the part of each target that is spread evenly over all classes.
     """
-    logits, target = floating(input), operand(target)
-    axis = min(logits.ndim - 1, 1)
+    logits, target, smoothing = floating(input), operand(target), float(label_smoothing)
+    axis = _class_axis(logits)
+    if not 0 <= smoothing <= 1:
+        raise ValueError(f"`label_smoothing` must lie between 0 and 1, not {label_smoothing}")
     if logits.ndim and logits.shape[axis] == 1 and target.dtype.kind == "f":
         raise ValueError(
             f"cross_entropy: logits of shape {logits.shape} have one class, whose loss is always 0; "
             "for one logit and a target of 0 or 1, use binary_cross_entropy_with_logits"
         )
-    if logits.ndim and target.shape == logits.shape:
-        if target.dtype.kind != "f":  # these may be labels beside logits that lack their class axis
-            wrong = (target < 0).any(axis) | (value_of(target).sum(axis) != 1) | (target.shape[axis] == 1)
-            refuse_any(wrong, ValueError, _NOT_ONE_HOT)
-        log_p: Array = log_softmax(logits, axis)
-        log_p = np.where(np.isneginf(log_p) & (target == 0), 0, log_p)  # 0 · log 0 is 0
-        return reduced(-(matching("cross_entropy", logits, target)[1] * log_p).sum(axis=axis), reduction)
-    if not logits.ndim or target.shape != logits.shape[:axis] + logits.shape[axis + 1 :]:
-        raise ValueError(
-            f"cross_entropy: logits of shape {logits.shape} do not fit a target of shape {target.shape}; "
-            "give (batch, classes) logits with (batch,) labels or (batch, classes) probabilities"
+    if not logits.ndim or target.shape != logits.shape:
+        return _loss_of_labels(
+            "cross_entropy", _cross_entropy, logits, target, weight, ignore_index, reduction, smoothing
         )
-    labels = in_range(target, logits.shape[axis], "label")
-    if logits.ndim == 2:
-        return reduced(_cross_entropy(logits, labels), reduction)
-    losses = _cross_entropy(as_rows(np.moveaxis(logits, axis, -1)), labels.ravel())
-    return reduced(losses.reshape(target.shape), reduction)
+    if ignore_index >= 0:
+        raise ValueError("cross_entropy: `ignore_index` needs labels, but the target holds probabilities")
+    if target.dtype.kind != "f":  # these may be labels beside logits that lack their class axis
+        wrong = (target < 0).any(axis) | (value_of(target).sum(axis) != 1) | (target.shape[axis] == 1)
+        refuse_any(wrong, ValueError, _NOT_ONE_HOT)
+    _, target = matching("cross_entropy", logits, target)
+    if smoothing:
+        target = (1 - smoothing) * cast(target, np.result_type(logits, target)) + smoothing / logits.shape[
+            axis
+        ]
+    if weight is not None:
+        target = target * _class_weights(weight, logits).reshape(-1, *[1] * (logits.ndim - 2))
+    log_p: Array = log_softmax(logits, axis)
+    log_p = np.where(np.isneginf(log_p) & (target == 0), 0, log_p)  # 0 · log 0 is 0
+    return reduced(-(target * log_p).sum(axis=axis), reduction)

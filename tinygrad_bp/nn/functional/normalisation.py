@@ -88,6 +88,8 @@ def batch_norm(
     if x.ndim < 2 or any(v is not None and v.shape != x.shape[1:2] for v in (running_mean, weight)):
         channels = np.shape(weight if running_mean is None else running_mean)
         raise ValueError(f"batch_norm has {channels} channels, which axis 1 of {x.shape} does not match")
+    if not training and (running_mean is None or running_var is None):
+        raise ValueError("batch_norm needs running statistics, or training=True to use the batch's")
     axes, per_channel = (0, *range(2, x.ndim)), (-1,) + (1,) * (x.ndim - 2)
     n = count(x, axes)
     if training and n < 2:

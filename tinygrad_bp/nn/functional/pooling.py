@@ -1,5 +1,7 @@
 """Pooling: a reduction over sliding windows."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,10 +9,10 @@ import numpy as np
 from ...core import Array, declare
 from ...core.access import value_of
 from ...ops.elementwise import gate
-from ...ops.registry import floating, reusing, same_kind
+from ...ops.registry import along, floating, in_float32, reusing, same_kind
 from ...ops.windows import unfold
 from .calls import drawn_whole
-from .images import Size, batch_first, batch_last, pair
+from .images import Size, batch_first, batch_last, check_images, pair
 
 
 def _windows(images: Array, kernel_size: Size, stride: Size | None, padding: Size, fill: float) -> Array:
@@ -61,3 +63,21 @@ def avg_pool2d(input: Any, kernel_size: Size, stride: Size | None = None, paddin
     """The mean of each window, padding included. `stride` defaults to `kernel_size`."""
     images = floating(input)
     return batch_first(_windows(images, kernel_size, stride, padding, 0).mean(axis=(0, 1)), images)
+
+
+@same_kind
+@drawn_whole
+@in_float32
+def adaptive_avg_pool2d(input: Any, output_size: int | Sequence[int | None]) -> Any:
+    """Means over windows that are spread evenly, to give `output_size`. `None` keeps an axis's length."""
+    x = floating(input)
+    check_images(x)
+    if isinstance(output_size, tuple | list) and len(output_size) == 2:
+        output_size = tuple(x.shape[axis] if n is None else n for axis, n in zip((-2, -1), output_size))
+    (height, width), (rows, columns) = x.shape[-2:], pair(output_size, "output_size")
+    if height % rows == width % columns == 0:
+        return avg_pool2d(x, (height // rows, width // columns))
+    for axis, length, n in (-2, height, rows), (-1, width, columns):
+        windows = [slice(i * length // n, math.ceil((i + 1) * length / n)) for i in range(n)]
+        x = np.stack([x[along(axis, window, x.ndim)].mean(axis) for window in windows], axis)
+    return x
