@@ -15,6 +15,7 @@ import tinygrad_bp as tb
 require = import_module if os.environ.get("TINYGRAD_BP_REQUIRE_ALL") else pytest.importorskip
 torch = require("torch")
 safetensors_torch = import_module("safetensors.torch")
+torch.set_num_threads(1)  # on a busy machine, its threads spin for seconds while waiting for each other
 
 STEPS = 10
 IMAGES = (3, 2, 9, 8)
