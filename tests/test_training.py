@@ -173,7 +173,7 @@ def test_regression_has_a_validation_loss(targets):
 
 @pytest.mark.parametrize(
     ("last", "loss_fn"),
-    [(np.positive, F.binary_cross_entropy_with_logits), (F.sigmoid, F.binary_cross_entropy)],
+    [(np.positive, F.binary_cross_entropy_with_logits), (F.sigmoid, nn.BCELoss())],
 )
 def test_a_classifier_with_one_output(last, loss_fn):
     model, data = nn.Sequential(nn.Linear(4, 1), last), (X, (X[:, :1] > 0).astype(np.float32))

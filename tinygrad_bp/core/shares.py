@@ -73,7 +73,7 @@ def fitted(share: Array, node: Node, position: int) -> Array:
         share = accurate_sum(share, 0)
     elif shape != arg.shape:
         batched = len(arg.shape) >= 2 and shape == out_shape[:-2] + arg.shape[-2:]
-        if shape is None or not (shape == out_shape or batched) or not _broadcasts(arg.shape, shape):
+        if shape is None or not (shape == out_shape or batched) or not broadcasts(arg.shape, shape):
             raise bad_share(node, position, f"shape {shape}" if shape is not None else repr(share))
         share = sum_to(share, arg.shape)
     if share.dtype is arg.dtype:
@@ -83,7 +83,7 @@ def fitted(share: Array, node: Node, position: int) -> Array:
     return in_dtype(share, working_dtype(arg.dtype))
 
 
-def _broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
+def broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
     return len(small) <= len(large) and all(n in (1, m) for n, m in zip(small[::-1], large[::-1]))
 
 

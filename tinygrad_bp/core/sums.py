@@ -20,7 +20,7 @@ def accurate_sum(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
     """`x.sum(axis)`."""
     if type(x) is np.ndarray and x.dtype.char in "fd":
         if x.size <= LONG:
-            return np.add.reduce(x, axis, keepdims=keepdims)
+            return np.add.reduce(x, axis, keepdims=keepdims)  # type: ignore[call-overload]
         if plan := plan_for(x, axis):
             return plan.sum(x.transpose(plan.order), plan.stages, keepdims)
     return _wide_sum(x, axis, keepdims)

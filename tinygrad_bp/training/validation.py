@@ -17,9 +17,6 @@ from ..transforms.wrapping import unwrapped
 Examples = tuple[Any, Any]  # inputs and targets, with one example in each row
 Loss = Callable[[Any, Any], Tensor]
 
-# By its loss: above which score a classifier with one output says yes.
-_THRESHOLDS: dict[object, float] = {F.binary_cross_entropy_with_logits: 0, F.binary_cross_entropy: 0.5}
-
 
 def validate(
     model: nn.Module, loss_fn: Loss, examples: Examples, batch_size: int, training_targets: Array
@@ -69,13 +66,20 @@ def _are_labels(y: Array, classes: int) -> bool:
     return classes > 1 and bool(np.isin(y, range(classes)).all())
 
 
+def _threshold(loss_fn: object) -> float | None:
+    """Above which score a classifier with one output says yes. Only its loss tells."""
+    if loss_fn is F.binary_cross_entropy_with_logits or isinstance(loss_fn, nn.BCEWithLogitsLoss):
+        return 0
+    return 0.5 if loss_fn is F.binary_cross_entropy or isinstance(loss_fn, nn.BCELoss) else None
+
+
 def _hits(output: object, y: Array, loss_fn: object) -> Array:
     """Whether each label was predicted, or None if this is no classification."""
     if not isinstance(output, Tensor | np.ndarray):
         return None
     scores = np.asarray(output)
     if scores.size == len(y):
-        threshold = _THRESHOLDS.get(loss_fn) if callable(loss_fn) else None
+        threshold = _threshold(loss_fn)
         if threshold is None or not _are_labels(y, 2):
             return None
         return ((scores.ravel() > threshold) == y.ravel()) & ~np.isnan(scores.ravel())

@@ -25,20 +25,28 @@ from .wrapping import in_place_of
 
 T = TypeVar("T")
 
-_enter: Callable[..., Array] = declare(
-    lambda x, batch: batch.of(x), lambda g, out, x, batch: _leave(g, batch=batch), name="vmap_enter"
+
+def _border(name: str, forward: Callable[..., Array], rule: Callable[..., Array]) -> Callable[..., Array]:
+    """An op between a batch and the outside. Repairing NaNs here would mix the two, and it makes none."""
+    return declare(
+        forward, rule, name=name, careful_rule=lambda used, *args, **options: [rule(*args, **options)]
+    )
+
+
+_enter: Callable[..., Array] = _border(
+    "vmap_enter", lambda x, batch: batch.of(x), lambda g, out, x, batch: _leave(g, batch=batch)
 )
-_leave: Callable[..., Array] = declare(
-    lambda x, batch: batch.full(x), lambda g, out, x, batch: _enter(g, batch=batch), name="vmap_leave"
+_leave: Callable[..., Array] = _border(
+    "vmap_leave", lambda x, batch: batch.full(x), lambda g, out, x, batch: _enter(g, batch=batch)
 )
 # A backward pass inside `vmap` is one example's, and keeps its gradient. One outside wants all examples' sum.
-_share: Callable[..., Array] = declare(
+_share: Callable[..., Array] = _border(
+    "vmap_share",
     lambda x, batch: batch.of(batch.data(x)),
     lambda g, out, x, batch: g if batch.is_open else _total(g, batch=batch),
-    name="vmap_share",
 )
-_total: Callable[..., Array] = declare(
-    lambda x, batch: batch.total(x), lambda g, out, x, batch: _share(g, batch=batch), name="vmap_total"
+_total: Callable[..., Array] = _border(
+    "vmap_total", lambda x, batch: batch.total(x), lambda g, out, x, batch: _share(g, batch=batch)
 )
 _BORDER = {*map(op_of, (_enter, _leave, _share, _total))}
 
