@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .arrays import NUMBERS, FromReleasedGraph, HasValue, StandIn, Value, read_only
 from .errors import NO_RULE
+from .spellings import Advising, without_torch_keywords
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -86,7 +88,7 @@ def _has_own_turn(kinds: Iterable[type], protocol: str) -> bool:
 
 
 def _method(function: Any) -> Callable[..., Tensor]:
-    return _documented(lambda *args, **options: _call_ours(function, args, options), function)
+    return _forwarding(partial(_call_ours, function), name_of(function))
 
 
 def _operator(ufunc: Function) -> Callable[[Any, Any], Tensor]:
@@ -103,19 +105,22 @@ def _reflected(ufunc: Function) -> Callable[[Any, Any], Tensor]:
 
 
 def _plain(function: Any) -> Callable[..., Any]:
-    return _documented(lambda *args, **options: _on_values(function, args, options), function)
+    return _forwarding(partial(_on_values, function), name_of(function))
 
 
 def _own(name: str, original: str) -> Callable[..., Tensor]:
-    return _documented(lambda *args, **options: METHODS[name](*args, **options), f"{original}.{name}")
+    return _forwarding(lambda args, options: METHODS[name](*args, **options), f"{original}.{name}")
 
 
-def _documented(method: Function, original: Any) -> Function:
-    method.__doc__ = f"As `{original if isinstance(original, str) else name_of(original)}`."
+def _forwarding(run: Function, original: str) -> Function:
+    def method(*args: Any, **options: Any) -> Any:
+        return run(args, options and without_torch_keywords(name, args, options))
+
+    name, method.__doc__ = original.rpartition(".")[2], f"As `{original}`."
     return method
 
 
-class NumPyInterface(HasValue):
+class NumPyInterface(HasValue, Advising):
     """The part of `Tensor` that only forwards to the ops."""
 
     __pandas_priority__ = 5000  # above a DataFrame's, so that pandas leaves its operators to us

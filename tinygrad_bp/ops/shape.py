@@ -6,6 +6,7 @@ import numpy as np
 
 from ..core import Array, declare
 from ..core.dispatch import DIFFERENTIABLE, METHODS, Function
+from ..core.spellings import ADVICE
 from ..primitives.indexing import inverse, layout_of
 from .registry import Unsupported, along, axes_of, implements, operand
 
@@ -61,13 +62,20 @@ def broadcast_arrays(*args: Array) -> tuple[Array, ...]:
 
 def _flatten(a: Array, order: str = "C") -> Array:
     if not isinstance(order, str):
-        raise TypeError("`flatten` is NumPy's, and takes no axis; write nn.functional.flatten(t, 1)")
+        raise TypeError(f"`flatten` is NumPy's, and takes no axis: {ADVICE['flatten']}")
     return ravel(a, order).copy()
+
+
+def _transpose_method(a: Array, *axes: Any) -> Array:
+    # On a matrix, NumPy would take (-2, -1) for the order that the axes already have.
+    if len(axes) == 2 and (a.ndim > 2 or axes == (-2, -1)):
+        raise ValueError(f"`transpose` is NumPy's, and takes the order of all axes: {ADVICE['transpose']}")
+    return transpose(a, axes[0] if len(axes) == 1 else axes or None)
 
 
 METHODS.update(
     reshape=lambda a, *shape, **options: reshape(a, shape[0] if len(shape) == 1 else shape, **options),
-    transpose=lambda a, *axes: transpose(a, axes[0] if len(axes) == 1 else axes or None),
+    transpose=_transpose_method,
     flatten=_flatten,
 )
 
