@@ -199,8 +199,7 @@ def add_into_a_buffer(x):
     [
         (A.dot, "X @ w"),
         (lambda x: np.array([x[0], x[1]]), "np.stack"),
-        (lambda x: tb.Tensor([x[0], x[1]]), "np.stack"),
-        (lambda x: x * [x[0], 1], "np.stack"),
+        (lambda x: tb.Tensor([x[0], x[1]], requires_grad=True), r"\.detach\(\)"),
         (np.asarray, r"\.numpy\(\)"),
         (lambda x: math.exp(x[0]), r"\.item\(\)"),
         (add_into_a_buffer, r"np.zeros_like\(t\)"),

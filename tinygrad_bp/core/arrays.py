@@ -11,6 +11,8 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .errors import NO_SPARSE
+
 # What a tensor holds.
 Value: TypeAlias = NDArray[Any]
 # What rules compute with: a value, a number, or a tensor if the rule is itself being differentiated.
@@ -18,6 +20,7 @@ Value: TypeAlias = NDArray[Any]
 Array: TypeAlias = Any
 
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32})
+LISTS = frozenset({list, tuple})
 _IMMUTABLE = NUMBERS | {type(None), type(...), str}
 _REAL_TYPES = frozenset("?bhilqnpBHILQNPefd")
 
@@ -72,6 +75,17 @@ class HasValue:
     def _as_constant(self, use: str, rewrite: str = "") -> Value:
         raise NotImplementedError
 
+    def _is_finished(self) -> bool:
+        raise NotImplementedError
+
+
+def holds_tensors(item: Any) -> bool:
+    """Whether it is a tensor or a stand-in, or a nested list with one, which NumPy should not convert."""
+    kind = type(item)
+    if kind in LISTS:
+        return not NUMBERS.issuperset(map(type, item)) and any(map(holds_tensors, item))
+    return not item._is_finished() if issubclass(kind, HasValue) else issubclass(kind, StandIn)
+
 
 class FromReleasedGraph(np.ndarray[Any, Any]):
     """An array that was computed from an intermediate after its `backward()`, as by `A.dot(h)`.
@@ -105,6 +119,8 @@ def as_array(data: Any, copy: bool, dtype: DTypeLike | None = None) -> Array:
     if array.dtype.char not in _REAL_TYPES:
         if array.dtype == object and hasattr(data, "dtypes"):  # a table whose columns differ in type
             return as_array(array.tolist(), copy, dtype)
+        if hasattr(data, "toarray"):
+            raise TypeError(NO_SPARSE)
         raise TypeError(f"tensors hold booleans, integers or floats of up to 64 bits, not {array.dtype}")
     return array if dtype is None else as_array(array.astype(dtype, copy=False), copy=False)
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from .arrays import Array, FromReleasedGraph, StandIn, Value, read_only
 from .dispatch import NumPyInterface
-from .errors import would_cut
+from .errors import TO_BUFFER, would_cut
 from .graph import Node
 from .modes import current_modes
 
@@ -47,6 +47,15 @@ class Convertible(NumPyInterface):
         """NumPy's type of the entries."""
         return self._value.dtype
 
+    @property
+    def name(self) -> str | None:
+        """The label in drawings and generated code."""
+        return self._node.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self._node.name = name if name is None else str(name)
+
     def __len__(self) -> int:
         if self.ndim == 0:
             raise TypeError("a 0-d tensor has no length")
@@ -64,6 +73,10 @@ class Convertible(NumPyInterface):
             if type(value) is np.ndarray:
                 return read_only(value).view(FromReleasedGraph)  # type: ignore[no-any-return]
         return value
+
+    def _is_finished(self) -> bool:
+        """Whether it only waits to be logged, as a loss does after its `backward()`."""
+        return self._node.released and current_modes().interpreter is None
 
     def numpy(self) -> Value:
         """A copy of the value, outside the graph."""
@@ -84,10 +97,7 @@ class Convertible(NumPyInterface):
         return np.array(read_only(value), dtype, copy=copy, subok=True)
 
     def __float__(self) -> float:
-        rewrite = (
-            "write np.exp(t) for math.exp(t), and make buffers with np.zeros_like(t); "
-            "or leave the graph on purpose with .item()"
-        )
+        rewrite = f"write np.exp(t) for math.exp(t); {TO_BUFFER}; or leave the graph on purpose with .item()"
         return float(self._as_constant("converting it to a float", rewrite).item())
 
     def __int__(self) -> int:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .arrays import NUMBERS, FromReleasedGraph, HasValue, StandIn, Value, read_only
-from .errors import NO_RULE
+from .arrays import LISTS, NUMBERS, FromReleasedGraph, HasValue, StandIn, Value, holds_tensors, read_only
+from .errors import NO_RULE, TO_BUFFER
 from .spellings import Advising, without_torch_keywords
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ DIFFERENTIABLE: dict[Function, Function] = {}  # NumPy's function → ours
 PLAIN: set[Function] = set()  # no derivative: these run on the values and return plain results
 METHODS: dict[str, Function] = {}  # methods of tensors and of ufuncs, by name
 
-_REWRITE_OUT = "write `buf = buf + t` for `buf += t`, or make the buffer with np.zeros_like(t)"
+_REWRITE_OUT = f"write `buf = buf + t` for `buf += t`, or {TO_BUFFER}"
 
 
 def name_of(function: Function) -> str:
@@ -36,6 +36,30 @@ def name_of(function: Function) -> str:
 def supported_functions(differentiable: bool = True) -> list[str]:
     """The NumPy functions that record a gradient or, given `False`, those that have none and just work."""
     return sorted(map(name_of, DIFFERENTIABLE.keys() - PLAIN if differentiable else PLAIN))
+
+
+def stacked(item: Any) -> Any:
+    """A nested list that holds tensors, as one tensor. Anything else stays as it is."""
+    return METHODS["array"](*item) if type(item) in LISTS and holds_tensors(item) else item
+
+
+# To these, the outer list is several arrays, and not one.
+_TAKE_SEVERAL = {
+    np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.select,
+    np.linalg.multi_dot,
+}  # fmt: skip
+
+
+def stacked_arguments(function: Function, args: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The arguments of one of NumPy's functions, with a tensor for each list that stands for an array."""
+    if function is np.block or LISTS.isdisjoint(map(type, (*args, *options.values()) if options else args)):
+        return args, options
+    stack = _each_stacked if function in _TAKE_SEVERAL else stacked
+    return [*map(stack, args)], {key: stack(option) for key, option in options.items()}
+
+
+def _each_stacked(items: Any) -> Any:
+    return [*map(stacked, items)] if type(items) in LISTS else items
 
 
 def _call_ours(function: Function, args: Any, options: dict[str, Any]) -> Any:
@@ -148,7 +172,7 @@ class NumPyInterface(HasValue, Advising):
         if len(types) > 1 and _has_own_turn(types, "__array_function__"):
             return NotImplemented
         if function in DIFFERENTIABLE:
-            return _call_ours(function, args, options)
+            return _call_ours(function, *stacked_arguments(function, args, options))
         return _on_values(function, args, options, None if function in PLAIN else f"`{name_of(function)}`")
 
     def __getitem__(self, index: Any) -> Tensor:
@@ -177,6 +201,7 @@ class NumPyInterface(HasValue, Advising):
     dot, trace, diagonal = map(_method, (np.dot, np.trace, np.diagonal))
     ravel, squeeze, swapaxes, repeat = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat))
     take, astype, exp, log, tanh = map(_method, (np.take, np.astype, np.exp, np.log, np.tanh))
+    conj = conjugate = _method(np.conjugate)
     reshape, transpose, flatten, copy, clip = (
         _own(name, "ndarray") for name in ("reshape", "transpose", "flatten", "copy", "clip")
     )
@@ -188,6 +213,11 @@ class NumPyInterface(HasValue, Advising):
     def T(self) -> Tensor:
         """The tensor with its axes reversed."""
         return self.transpose()
+
+    @property
+    def real(self) -> Tensor:
+        """The tensor itself, as it holds real numbers."""
+        return _call_ours(np.real, (self,), {})  # type: ignore[no-any-return]
 
     @property
     def mT(self) -> Tensor:

@@ -13,10 +13,13 @@ if TYPE_CHECKING:
     from .arrays import Array
     from .graph import Node, Op
 
+_IMPORT = "`import tinygrad_bp.numpy as np`"
+TO_BUFFER = f"make buffers with np.zeros_like(t), or inside a transform with np.zeros after {_IMPORT}"
 _TO_STAY = (
-    "write `X @ w` for `X.dot(w)`, np.stack([a, b]) for np.array([a, b]), and make buffers with "
-    "np.zeros_like(t); or leave the graph on purpose with .numpy() or .detach()"
+    f"write `X @ w` for `X.dot(w)`; for np.array([a, b]), write np.stack([a, b]) or {_IMPORT}; {TO_BUFFER}; "
+    "or leave the graph on purpose with .numpy() or .detach()"
 )
+NO_SPARSE = "tensors do not work with sparse matrices; use `matrix.toarray()`"
 NO_RULE = "it has no rule; compose it from tb.supported_functions(), or declare it with tb.op"
 
 
@@ -72,6 +75,10 @@ def would_cut(shape: tuple[int, ...], use: str, rewrite: str) -> TypeError:
         use, rewrite = f"{library}'s `{function}`", "pass t.numpy(), which leaves the graph on purpose"
         if library in ("numpy", "scipy"):
             rewrite = f"{NO_RULE}. For its value alone, pass t.numpy()"
+            if library == "numpy":
+                rewrite = f"for a list of tensors, np.full, np.r_ or np.c_, {_IMPORT}. Otherwise {rewrite}"
+        elif library == "scipy.sparse":
+            rewrite = NO_SPARSE
         elif ("pandas", "dot") in calls:  # unlike its other operators, `@` does not leave the work to us
             use, rewrite = "pandas's `@` or `dot`", "write np.dot(df, t) or `df.to_numpy() @ t`"
     message = f"this tensor of shape {shape} requires a gradient, which {use} would lose"
@@ -82,7 +89,8 @@ def _library_calls() -> list[tuple[str, str]]:
     """The installed packages' functions between here and the user's line, from the inside out."""
     calls: list[tuple[str, str]] = []
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        package, code = frame.f_globals.get("__name__", "").partition(".")[0], frame.f_code
+        module, code = frame.f_globals.get("__name__", ""), frame.f_code
+        package = "scipy.sparse" if module.startswith("scipy.sparse") else module.partition(".")[0]
         if package == "tinygrad_bp":
             continue
         is_another = bool(calls) and calls[-1][0] not in (package, "numpy")

@@ -38,6 +38,10 @@ class Interpreter:
     def uses_stand_ins(self) -> bool:
         return self.outer is not None and self.outer.uses_stand_ins()
 
+    def buffer(self, array: Array) -> Array:
+        """A new array, in the form in which what is computed here can be assigned into it."""
+        return self.outer.buffer(array) if self.outer else array
+
     def resolve(self, tensor: Tensor) -> Tensor:
         """The tensor that is read and written in the place of this one."""
         return self.outer.resolve(tensor) if self.outer else tensor

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import NUMBERS, Array, as_result, own_operands, own_options
+from .arrays import LISTS, NUMBERS, Array, as_result, holds_tensors, own_operands, own_options
+from .dispatch import stacked
 from .errors import explained, wrong_number_of_rules
 from .graph import Node, Op, Options, Rule
 from .modes import this_thread
@@ -25,7 +26,7 @@ def declare(
         # Every op runs through these three lines, so an interpreter here sees them all.
         recording, _, interpreter = this_thread.modes.get()
         if interpreter is not None:
-            return interpreter.apply(op, operands, options)
+            return interpreter.apply(op, [*map(stacked, operands)], options)
         return record(op, operands, options, recording)
 
     apply.__name__, vars(apply)["op"] = op.name, op
@@ -47,6 +48,8 @@ def record(op: Op, operands: Sequence[Array], options: Options, recording: bool)
             requires_grad = requires_grad or (recording and operand._node.requires_grad)
             if first_tensor is None:
                 first_tensor = operand
+        elif type(operand) in LISTS and holds_tensors(operand):  # as in `x * [a, b]`
+            return record(op, [*map(stacked, operands)], options, recording)
         else:
             args.append(operand)
             parents.append(None)

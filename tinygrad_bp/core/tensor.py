@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .arrays import Value, as_array
 from .discards import gradients
+from .dispatch import stacked
 from .errors import no_gradient
 from .graph import Node, topological_order
 from .memory import SMALL, release
@@ -32,6 +33,7 @@ class Tensor(Writable):
     """An array that records what is computed from it, so that `backward()` can find gradients.
 
     It copies `data`. Integers become float64 if `requires_grad` is set. `name` shows in drawings.
+    Made of a list of tensors, it passes its gradient on to them.
     """
 
     _value: Value
@@ -47,11 +49,15 @@ class Tensor(Writable):
         dtype: DTypeLike | None = None,
         name: str | None = None,
     ) -> None:
-        value = as_array(data, copy=True, dtype=dtype)
+        whole = stacked(data)
+        stays_in_graph = whole is not data and isinstance(whole, Tensor) and not requires_grad
+        value = as_array(whole.detach() if stays_in_graph else whole, copy=True, dtype=dtype)
         if requires_grad and value.dtype.kind != "f" and dtype is None:
             value = value.astype(np.float64)
         self._value, self._node = value, Node(False)
         self.name, self.requires_grad = name, requires_grad
+        if stays_in_graph:
+            self._become(whole.astype(value.dtype, copy=False))
 
     def backward(self, grad: ArrayLike | Tensor | None = None, retain_graph: bool = False) -> None:
         """Add this tensor's gradient with respect to each leaf to that leaf's `.grad`.
@@ -112,15 +118,6 @@ class Tensor(Writable):
     def node(self) -> NodeView:
         """The step of the graph that made this tensor, to look at."""
         return NodeView(self._resolved()._node, self._read())
-
-    @property
-    def name(self) -> str | None:
-        """The label in drawings and generated code."""
-        return self._node.name
-
-    @name.setter
-    def name(self, name: str | None) -> None:
-        self._node.name = name if name is None else str(name)
 
     def named(self, name: str) -> Self:
         """Set the name and return this same tensor."""

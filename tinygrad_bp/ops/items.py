@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core import Array, Node, StandIn, Tensor, declare
 from ..core.access import constant_of, value_of
-from ..core.dispatch import METHODS, Function
+from ..core.dispatch import METHODS, Function, stacked
 from ..core.memory import SMALL
 from ..core.shares import Patch, sum_to
 from ..core.tensor import wrap
@@ -122,6 +122,7 @@ _assign_to_copy, _assign_in_place = (
 
 
 def _setitem(x: Tensor, index: Any, value: Any) -> None:
+    value = stacked(value)
     if x.dtype.kind != "f":
         constant_of(value, f"assigning it into {x.dtype}", "make the buffer with a float dtype")
     if isinstance(index, Tensor):

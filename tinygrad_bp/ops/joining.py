@@ -8,7 +8,8 @@ import numpy as np
 
 from ..core import Array, declare
 from ..core.access import value_of
-from ..core.dispatch import DIFFERENTIABLE, Function
+from ..core.arrays import top_stand_in
+from ..core.dispatch import DIFFERENTIABLE, METHODS, Function
 from ..primitives.bridges import items, lowered_by, opaque
 from .items import embedded
 from .registry import Unsupported, along, cast, floating, implements, operand
@@ -28,6 +29,13 @@ _concatenate = declare(
     lambda *parts, axis: np.concatenate(parts, axis), joint_rule=_concatenate_rule, name="concatenate"
 )
 _stack = declare(lambda *parts, axis: np.stack(parts, axis), joint_rule=_stack_rule, name="stack")
+# A list of tensors. On a few numbers, np.array takes a fraction of np.stack's time.
+METHODS["array"] = declare(
+    lambda *parts: np.array(parts) if top_stand_in(parts) is None else np.stack(parts),
+    joint_rule=lambda needs, g, out, *parts: [g[i] if need else None for i, need in enumerate(needs)],
+    name="array",
+    hint="the items of a list must all have one shape",
+)
 
 
 def _joined(join: Function, parts: Sequence[Array], axis: int, dtype: Any, casting: Any) -> Array:

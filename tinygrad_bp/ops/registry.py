@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import Array, StandIn, Tensor, Value
 from ..core.arrays import FromReleasedGraph, as_array
-from ..core.dispatch import DIFFERENTIABLE, Function, name_of
+from ..core.dispatch import DIFFERENTIABLE, Function, name_of, stacked
 
 F = TypeVar("F", bound=Function)
 
@@ -87,7 +87,8 @@ def operand(x: Any) -> Array:
     """Give lists and numbers a shape and a dtype."""
     if type(x) is np.ndarray or isinstance(x, _OPERANDS):
         return x
-    return as_array(x, copy=False)
+    whole = stacked(x)
+    return as_array(x, copy=False) if whole is x else whole
 
 
 def floating(x: Any) -> Array:
