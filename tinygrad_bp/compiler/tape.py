@@ -99,7 +99,7 @@ class Tape:
     def _run(self, call: Call) -> Any:
         args, options = tree_map(lambda x: self.examples[x] if type(x) is Instruction else x, call[1:])
         try:
-            with using(interpreter=None):
+            with using(interpreter=None, in_transform=False):
                 return call.function(*args, **options)
         except (ValueError, ArithmeticError, IndexError) as error:
             self.failures.append(error)

@@ -107,6 +107,10 @@ class Trace(Interpreter):
     def uses_stand_ins(self) -> bool:
         return True
 
+    def buffer(self, array: Array) -> Array:
+        is_constant = type(array) is np.ndarray and array.dtype != bool  # a traced mask could select nothing
+        return Symbol(self.tape, self.tape.constant(array), np.ndarray) if is_constant else array
+
     def resolve(self, tensor: Tensor) -> Tensor:
         if own_node(tensor).serial > self._since:
             return tensor

@@ -104,10 +104,10 @@ scan = Primitive(
     lambda x, ufunc, axis: Call(routines.accumulated, (x, ufunc, axis)),
     lambda x, ufunc, axis: (x.shape, x.dtype),
 )
-sort = Primitive(  # `by` is np.sort, np.argsort or np.argpartition, on the last axis
+sort = Primitive(  # `by` is np.sort, np.partition or the `arg` form of one, on the last axis
     "sort",
     lambda x, by, how: Call(by, (x,), dict(how)),
-    lambda x, by, how: (x.shape, x.dtype if by is np.sort else np.dtype(np.intp)),
+    lambda x, by, how: (x.shape, x.dtype if by in (np.sort, np.partition) else np.dtype(np.intp)),
 )
 search = Primitive(
     "search",

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Array, StandIn
 from ..core.arrays import as_array, top_stand_in
+from ..core.dispatch import stacked
 from ..core.shares import working_dtype
 from . import kinds
 from .indexing import converted, layout_of, read, reshaped, stretched
@@ -19,11 +20,11 @@ COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, n
 
 def _typed(x: Any) -> Any:
     """An array, or a Python number, which takes on the dtype of the array that it meets."""
-    return x if isinstance(x, StandIn) or type(x) in (int, float) else as_array(x, copy=False)
+    return x if isinstance(x, StandIn) or type(x) in (int, float) else _array(x)
 
 
 def _array(x: Any) -> Array:
-    return x if isinstance(x, StandIn) else as_array(x, copy=False)
+    return x if isinstance(x, StandIn) else as_array(stacked(x), copy=False)
 
 
 def _kind(x: Any) -> Any:
@@ -222,6 +223,9 @@ LOWERINGS: dict[Callable[..., Any], Callable[..., Array]] = {
     np.cumprod: partial(_scan, np.multiply),
     np.sort: partial(_sort, np.sort),
     np.argsort: partial(_sort, np.argsort),
+    np.partition: lambda a, kth, axis=-1, kind="introselect": _sort(
+        np.partition, a, axis, kth=tuple(np.ravel(kth).tolist()), kind=kind
+    ),
     np.argpartition: lambda x, kth, axis=-1: _sort(np.argpartition, x, axis, kth=kth),
     np.argmax: partial(_position, np.max),
     np.argmin: partial(_position, np.min),

@@ -19,7 +19,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from ..core import Array, StandIn, Tensor, Value
 from ..core.access import constant_of
 from ..core.arrays import top_stand_in
-from ..core.dispatch import DIFFERENTIABLE, METHODS, Function, name_of
+from ..core.dispatch import DIFFERENTIABLE, METHODS, Function, name_of, stacked
+from ..core.spellings import ADVICE
 from ..trees import tree_map
 from .indexing import converted, layout_of, read, stretched, written
 from .kinds import Member, Primitive, Shape, joint_shape
@@ -39,7 +40,7 @@ _PYTHONS_OWN = {
 _METHODS = {
     "all", "any", "argmax", "argmin", "argsort", "astype", "clip", "copy", "cumprod", "cumsum", "diagonal",
     "dot", "flatten", "max", "mean", "min", "prod", "ravel", "repeat", "reshape", "round", "squeeze", "std",
-    "sum", "swapaxes", "take", "trace", "transpose", "var",
+    "sum", "swapaxes", "take", "trace", "transpose", "var", "conj", "conjugate",
 }  # fmt: skip
 _OWN_SIGNATURE: dict[str, Function] = {
     "reshape": lambda x, *shape, **how: np.reshape(x, shape[0] if len(shape) == 1 else shape, **how),
@@ -138,7 +139,7 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
         return self
 
     def __setitem__(self, index: Any, values: Any) -> None:
-        index, values = self._without_tensors((index, values))
+        index, values = self._without_tensors((index, stacked(values)))
         self._overwrite(written(self, index, values, add=False))
 
     # NumPy's calls
@@ -184,13 +185,14 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
         return part
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("T", "mT"):
+        if name in ("T", "mT", "real"):
             return _dispatch(Member(name, called=False), (self,), {})
         if name in _METHODS:
             return lambda *args, **options: _dispatch(
                 Member(name), (self, *self._without_tensors(args)), options
             )
-        raise AttributeError(f"a traced or batched array has no attribute `{name}`")
+        advice = f": {ADVICE[name]}" if name in ADVICE else ""
+        raise AttributeError(f"a traced or batched array has no attribute `{name}`{advice}")
 
     def numpy_call(self, function: Function, args: Sequence[Any], options: dict[str, Any]) -> Any:
         """In primitives if possible: directly, or through the composition that tensors use."""
@@ -268,13 +270,15 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
     def __float__(self) -> NoReturn:
         self.refuse(
             "turning a value into a Python number, as float() and `in` do",
-            "that number would stand for all others. Keep it an array, or return it and convert it outside",
+            "that number would stand for all others. Keep it an array, or return it and convert it outside; "
+            "to assign it into np.zeros, `import tinygrad_bp.numpy as np`",
         )
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         self.refuse(
             "turning a value into an ndarray, as np.array(x) and `table[x]` do",
-            "that array would stand for all others. Use np.stack, or tb.Tensor(table)[x]",
+            "that array would stand for all others. Use np.stack, or tb.Tensor(table)[x]; for np.array "
+            "and for filling np.zeros, `import tinygrad_bp.numpy as np`",
         )
 
     def _refuse_write(self, *args: Any, **options: Any) -> NoReturn:
