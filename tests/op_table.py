@@ -131,7 +131,8 @@ ELEMENTWISE = [
     *rows("*:zeros", "a ** 2", "a ** 3", "a ** 1", "a ** 0", "a[..., None] ** np.arange(4)"),
     *rows("*", "-a", "+a", "abs(a)", "2 ** a", "a ** -1", "1 - a", "3 / a", "5 % a", "a.clip(-1, 1)",
           "a.clip(max=0.5)", "np.where(a > 0, a, 0)", "np.where(a > 0, 1.5, a)", "a.copy()",
-          "np.astype(a, np.float64)", "a.astype(float)", "np.copy(a, order='F')",
+          "np.astype(a, np.float64)", "a.astype(float)", "a.real * a.conj()",
+          "np.copy(a, order='F')",
           "np.nan_to_num(np.where(a > 0, a, np.inf), posinf=7)"),
     *rows("* * *", "np.clip(a, b, c)"),
     *rows("ij k", "np.subtract.outer(a, b)", "np.maximum.outer(b, a)"),
@@ -179,7 +180,13 @@ REDUCTIONS = [
     *rows("ij j", "np.trapezoid(a, b)"),
     *rows("ij ij", "np.trapezoid(a, b, axis=0)"),
     *rows("I4", "np.cov(a)", "np.cov(a.T, rowvar=False, bias=True)", "np.cov(a, ddof=2)"),
-    *rows("4 I4", "np.cov(a, b)"),
+    *rows("4 I4", "np.cov(a, b)", "np.corrcoef(a, b)"),
+    *rows("I4", "np.corrcoef(a.T, rowvar=False)", "np.quantile(a, 0.3)", "np.percentile(a, [0, 45, 100], 1)",
+          "np.quantile(a, [[0.4, 0.9]], (1, 0), method='hazen', keepdims=True)", "np.partition(a, 2)[:, 2]",
+          "np.partition(a, [0, -1], None)[[0, -1]]", "np.gradient(a, 0.5, axis=1, edge_order=2)"),
+    *rows("23", "np.gradient(a)"),
+    *rows("4i 4:positive", "np.gradient(a, np.cumsum(b), axis=0, edge_order=2)"),
+    *rows("4", "np.bincount([3, 0, 3, 1], a, minlength=5)"),
 ]
 
 SHAPES = [
@@ -250,6 +257,7 @@ INDEXING = [
         "h[[0, 0]] += b", "h[h > 0] = b[0]", "h[0, -1] = 5", "h[1:] = h[:-1]", "h[0, 0] -= b[0]", "h += b",
         "h -= b", "h *= h", "h /= b", "h %= b", "h **= 2", "h[0] = b; h[1] = h[0] * h[2]; h[0] = 0",
     ))),
+    *rows("43 2", "h = a.copy(); np.fill_diagonal(h, b); h"),
     *rows("3 4", "h = a.copy(); h[[0, 1, 0, 0]] = b; h"),
     *rows("iJ JJ", "h = a.copy(); h @= b; h"),
     *rows("- -", "h = a.copy(); h[...] = b; h"),
@@ -309,6 +317,14 @@ LINALG = [
     *(Case("u, s, vh = np.linalg.svd(a, False); u * u[..., :1, :], s, vh * vh[..., :1], u @ vh", shape)
       for shape in ("2I3:regular", "3I:regular")),
     *rows("II:regular", "r = np.linalg.svd(a); r.U @ r.Vh"),
+    *rows("42:regular", "u, s, vh = np.linalg.svd(a); u[:, :2] @ vh, u[:, 2:] @ u[:, 2:].T",
+          "q, r = np.linalg.qr(a, 'complete'); q[:, :2], q[:, 2:] @ q[:, 2:].T, r"),
+    *rows("j23:regular", "vh = np.linalg.svd(a).Vh; vh * vh[..., :1]", "np.linalg.qr(a)"),
+    *rows("3I:regular", "np.linalg.qr(a)"),
+    *rows("IJ:regular", "np.linalg.qr(a, mode='r')"),
+    *rows("kIJ:regular", "np.linalg.pinv(a)"),
+    *(Case("x, residuals, rank, s = np.linalg.lstsq(a, b); x, residuals, s", shapes)
+      for shapes in ("4I:regular 4", "IJ:regular IK")),
     *rows("iJ", *(f"np.linalg.norm(a, {p}, -1)" for p in (None, 0, 1, 2, 3, 0.5, -1, "np.inf", "-np.inf"))),
     *rows("*", "np.linalg.norm(a)", "np.linalg.norm(a, keepdims=True)", "np.linalg.vector_norm(a)"),
     *rows("IJK", "np.linalg.norm(a, 1, (2, 0), True)", "np.linalg.norm(a, axis=(0, 1))",

@@ -12,7 +12,7 @@ from tinygrad_bp.compiler.trace import trace_purely
 from tinygrad_bp.nn import functional as F
 from tinygrad_bp.primitives.kinds import PRIMITIVES
 
-LAPACK = {"cholesky", "det", "eigh", "inv", "slogdet", "solve", "svd", "_cofactors"}
+LAPACK = {"cholesky", "det", "eigh", "inv", "qr", "slogdet", "solve", "svd", "_cofactors"}
 
 
 def opaque_calls(f, *args, **how):

@@ -102,6 +102,14 @@ def diagflat(v: Array, k: int = 0) -> Array:
     return embedded(v.ravel(), (steps + max(-k, 0), steps + max(k, 0)), (n, n))
 
 
+@implements(np.fill_diagonal)
+def fill_diagonal(a: Array, val: Any, wrap: Unsupported = False) -> None:
+    if a.ndim < 2 or (a.ndim > 2 and len({*a.shape}) > 1):
+        raise ValueError(f"np.fill_diagonal takes a matrix, or more axes of one length, not {a.shape}")
+    steps, values = np.arange(min(a.shape)), operand(val).ravel()
+    a[(steps,) * a.ndim] = values[steps % len(values)]
+
+
 def _lower_triangle(m: Array, k: int) -> Array:
     return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)
 

@@ -9,7 +9,7 @@ from ..core import Array, declare
 from ..core.access import value_of
 from ..core.dispatch import DIFFERENTIABLE, Function
 from ..core.shares import accurate_sum
-from ..primitives.bridges import opaque
+from ..primitives.bridges import opaque, refuse_any
 from .elementwise import at_kink, gate, nonzero_or_one
 from .products import summed_product
 from .reductions import length, restore_axes
@@ -203,15 +203,35 @@ _singular_values: Function = declare(
 _left_vectors = _vectors_op("singular_vectors", _left_vectors_rule)  # the right ones are those of a.mT
 
 
+def _completion_rule(g: Array, out: Array, vectors: Array, others: Array) -> Array:
+    turn, size = value_of(out).mT @ value_of(g), np.abs(value_of(g)).max((-2, -1), keepdims=True, initial=0)
+    refuse_any(
+        np.abs(turn - turn.mT) > np.finfo(g.dtype).eps ** 0.5 * size,
+        np.linalg.LinAlgError,
+        "the extra vectors of a full svd or a complete qr are any basis of what is left, so only their span "
+        "has a derivative; pass full_matrices=False or mode='reduced'",
+    )
+    return -out @ (g.mT @ vectors)
+
+
+_completion = declare(lambda vectors, others: others, _completion_rule, None, name="completion")
+
+
+def completed(vectors: Array, basis: Array) -> Array:
+    """Orthonormal columns, and then the further ones of a `basis` that LAPACK found."""
+    others = basis[..., vectors.shape[-1] :]
+    return np.concatenate([vectors, _completion(vectors, others)], -1) if others.shape[-1] else vectors
+
+
 @implements(np.linalg.svd)
 def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Any:
-    u, s, vh = np.linalg.svd(value_of(a), full_matrices=False)
-    values = _singular_values(a, s, u, vh.mT)
+    all_u, s, all_vh = np.linalg.svd(value_of(a), full_matrices=full_matrices and compute_uv)
+    u, v = (x if x.shape[-1] == s.shape[-1] else x[..., : s.shape[-1]] for x in (all_u, all_vh.mT))
+    values = _singular_values(a, s, u, v)
     if not compute_uv:
         return values
-    if full_matrices and a.shape[-1] != a.shape[-2]:
-        raise TypeError("np.linalg.svd on a tensor that is not square needs `full_matrices=False`")
-    return SVDResult(_left_vectors(a, u, s, vh.mT), values, _left_vectors(a.mT, vh.mT, s, u).mT.copy())
+    left, right = _left_vectors(a, u, s, v), _left_vectors(a.mT, v, s, u)
+    return SVDResult(completed(left, all_u), values, completed(right, all_vh.mT).mT.copy())
 
 
 DIFFERENTIABLE[np.linalg.svdvals] = lambda x: svd(x, compute_uv=False)

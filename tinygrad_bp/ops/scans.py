@@ -11,7 +11,7 @@ from ..core.dispatch import Function
 from ..primitives.bridges import items, lowered_by, with_items
 from ..primitives.routines import accumulated
 from .indexing import take_along_axis
-from .registry import Unsupported, along, cast, implements, in_float32, operand
+from .registry import Unsupported, along, axes_of, cast, floating, implements, in_float32, operand
 
 
 def _shifted(x: Array, fill: int) -> Array:
@@ -137,6 +137,39 @@ def diff(a: Array, n: int = 1, axis: int = -1, prepend: Any = None, append: Any 
     return a
 
 
+def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
+    """np.gradient along the last axis. Inside, it is the slope of the parabola through three points."""
+    if f.shape[-1] <= edge_order or np.shape(spacing) not in ((), f.shape[-1:]):
+        raise ValueError(
+            f"np.gradient needs at least {edge_order + 1} points on an axis, and one distance or a "
+            f"coordinate for each; it got {f.shape[-1]} points and a spacing of shape {np.shape(spacing)}"
+        )
+    h = diff(floating(spacing)) if np.ndim(spacing) else spacing
+    chords = diff(f) / h
+    if np.ndim(spacing):
+        inside = (h[1:] * chords[..., :-1] + h[:-1] * chords[..., 1:]) / (h[:-1] + h[1:])
+    else:
+        inside = (f[..., 2:] - f[..., :-2]) / (2.0 * h)
+    first, last = chords[..., :1], chords[..., -1:]
+    if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
+        first, last = 2 * first - inside[..., :1], 2 * last - inside[..., -1:]
+    return cast(np.concatenate([first, inside, last], -1), f.dtype)
+
+
+@implements(np.gradient)
+def gradient(f: Array, *varargs: Array, axis: Any = None, edge_order: int = 1) -> Array:
+    f = floating(f)
+    axes, spacings = axes_of(axis, f.ndim), varargs or (1.0,)
+    if len(spacings) == 1 and np.ndim(spacings[0]) == 0:
+        spacings *= len(axes)
+    if len(spacings) != len(axes):
+        raise TypeError(f"np.gradient takes one distance, or a spacing for each of the {len(axes)} axes")
+    if edge_order not in (1, 2):
+        raise ValueError(f"np.gradient: `edge_order` must be 1 or 2, not {edge_order!r}")
+    slopes = [_slopes(f.swapaxes(i, -1), h, edge_order).swapaxes(i, -1) for i, h in zip(axes, spacings)]
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
 def _mean_over_ties(g: Array, x: Array, ordered: Array) -> Array:
     """Average g over each run of equal values on the last axis."""
     tied = ordered[..., 1:] == ordered[..., :-1]
@@ -185,3 +218,12 @@ def sort(
     if descending:  # with NaN still last
         return -sort(-a, axis) if a.dtype.kind == "f" else np.flip(sort(a, axis), axis)
     return _on_last_axis(_sort_last, a, axis)
+
+
+@implements(np.partition)
+def partition(
+    a: Array, kth: Any, axis: int | None = -1, kind: Any = "introselect", order: Unsupported = None
+) -> Array:
+    # Sorting shares the gradient among ties. The ranks then put the entries where NumPy leaves them.
+    arranged = np.partition(value_of(a), kth, axis, kind)
+    return take_along_axis(sort(a, axis), np.argsort(np.argsort(arranged, axis), axis), axis)
