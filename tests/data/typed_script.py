@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tinygrad_bp as tb
+import tinygrad_bp.numpy as namesakes
 from tinygrad_bp import nn
 from tinygrad_bp.nn import functional as F
 
@@ -88,3 +89,6 @@ def types(t: tb.Tensor, images: tb.Tensor, kernel: tb.Tensor, labels: NDArray[np
     assert_type(F.tanh(t), tb.Tensor)
     assert_type(F.dropout(input=t), tb.Tensor)
     assert_type(F.mse_loss(input=t, target=t), tb.Tensor)
+    assert_type(t.real.conj(), tb.Tensor)
+    assert_type(namesakes.pi, float)
+    t.unsqueeze(0)  # type: ignore[attr-defined]
