@@ -15,7 +15,7 @@ import tinygrad_bp as tb
 
 ROUNDINGS = 32  # that a result may be away
 LONG = 5000  # float16 cannot count so far
-QUADRATIC = re.compile(r"diag|tri[lu]|cov|polyval|svd|list|outer|kron|inner|axes=0|stack\(a|ate\(a")
+QUADRATIC = re.compile(r"diag|tri[lu]|cov|corrc|polyval|svd|list|outer|kron|inner|axes=0|stack\(a|ate\(a")
 LAPACK = re.compile(
     r"linalg\.(inv|det|slogdet|solve|chol|eig|svd|matrix_power|qr|pinv|lstsq)|norm\(a, (-?2|'nuc')\)"
 )

@@ -244,6 +244,7 @@ BY_CALL = {
 }
 # NumPy 2.0 cannot show these signatures, so they come from its manual.
 WRITTEN_IN_C = {
+    "np.bincount": lambda x, /, weights=None, minlength=0: None,
     "np.concatenate": lambda arrays, /, axis=0, out=None, *, dtype=None, casting="same_kind": None,
     "np.dot": lambda a, b, out=None: None,
     "np.inner": lambda a, b, /: None,
