@@ -459,3 +459,11 @@ def test_checks_look_at_every_example():
         tb.vmap(F.cross_entropy)(normal(2, 3), np.array([0, 7]))
     with pytest.raises(FloatingPointError, match="log"), tb.detect_anomaly():
         tb.vmap(np.log)(np.array([1.0, -1]))
+
+
+@np.errstate(invalid="ignore")
+def test_a_nan_that_is_not_discarded_leaves_the_batch_as_an_array():
+    x, w = T([[-1.0, 4], [9, -1]]), T([1.0, 1])
+    tb.vmap(lambda row: np.sqrt(row * w))(x)[0].sum().backward()
+    assert type(x.grad) is type(w.grad) is np.ndarray
+    np.testing.assert_array_equal([*x.grad, w.grad], [[np.nan, 0.25], [0, 0], [np.nan, 1]])

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..ops.activations import relu
 from ..random import generator
 from . import functional as F
-from .layers import LeakyReLU, Linear, ReLU, Sigmoid, SiLU, Tanh
-from .module import Module, Sequential
+from .activations import LeakyReLU, ReLU, Sigmoid, SiLU, Tanh
+from .containers import Sequential
+from .layers import Linear
+from .module import Module
 
 Activation = str | Callable[..., Any]
 
@@ -21,7 +24,8 @@ _ACTIVATIONS: dict[str, Any] = {
     "softmax": F.softmax,
 }  # fmt: skip
 _FOR_FUNCTION: dict[Any, type[Module]] = {
-    F.sigmoid: Sigmoid, F.tanh: Tanh, np.tanh: Tanh, F.relu: ReLU, F.leaky_relu: LeakyReLU, F.silu: SiLU,
+    F.sigmoid: Sigmoid, F.tanh: Tanh, np.tanh: Tanh, F.relu: ReLU, relu: ReLU, F.leaky_relu: LeakyReLU,
+    F.silu: SiLU,
 }  # fmt: skip
 
 

@@ -6,21 +6,21 @@ import numpy as np
 
 from ..core import Array, declare
 from ..core.dispatch import DIFFERENTIABLE, METHODS, Function
-from ..core.shares import accurate_sum
+from ..core.sums import accurate_sum
 from .elementwise import LN2, gate
 from .reductions import restore_axes, sum_of_product
-from .registry import axes_of, floating, in_float32, same_kind
+from .registry import axes_of, floating, in_float32, reusing, same_kind
 
 
 @np.errstate(over="ignore")
 def _sigmoid(x: Array) -> Array:
-    return 1.0 / (1.0 + np.exp(-x))
+    return np.reciprocal(1.0 + np.exp(-x))
 
 
 @np.errstate(over="ignore")
 def _one_minus_sigmoid(x: Array) -> Array:
     """1 − sigmoid(x), which a subtraction would round to 0 for large x."""
-    return 1.0 / (1.0 + np.exp(x))
+    return np.reciprocal(1.0 + np.exp(x))
 
 
 one_minus_sigmoid: Function = declare(
@@ -66,7 +66,8 @@ DIFFERENTIABLE[np.logaddexp2] = declare(
 
 
 def probabilities(x: Array, axis: Any) -> Array:
-    p = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    p = x - x.max(axis, keepdims=True, initial=-np.inf)
+    p = reusing(p, np.exp, p)
     p /= accurate_sum(p, axis, keepdims=True)
     return p
 
