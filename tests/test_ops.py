@@ -234,6 +234,7 @@ BY_CALL = {
     "np.broadcast_arrays": "a, a[0]",
     "np.einsum": "'ijk,ijk->ki', a, a, dtype=float, optimize=True",
     "np.expand_dims": "a=a, axis=1",
+    "np.gradient": "a, 2.0, [0, 1, 3], axis=(0, 2), edge_order=1",
     "np.meshgrid": "a[0, 0], a[:, 0, 0], sparse=True, indexing='ij'",
     "np.moveaxis": "a=a, source=0, destination=2",
     "np.rollaxis": "a=a, axis=2, start=1",
@@ -243,6 +244,7 @@ BY_CALL = {
 }
 # NumPy 2.0 cannot show these signatures, so they come from its manual.
 WRITTEN_IN_C = {
+    "np.bincount": lambda x, /, weights=None, minlength=0: None,
     "np.concatenate": lambda arrays, /, axis=0, out=None, *, dtype=None, casting="same_kind": None,
     "np.dot": lambda a, b, out=None: None,
     "np.inner": lambda a, b, /: None,
@@ -315,7 +317,19 @@ def test_a_ufunc_takes_numpy_s_inputs_and_refuses_each_option_by_name(name):
         ("np.cov(a, aweights=[1, 2, 3])", "aweights"),
         ("np.interp(a, [0, 1], [0, 1], period=1)", "period"),
         ("np.linspace(a, 1, retstep=True)", "retstep"),
-        ("np.linalg.svd(a[:2])", "full_matrices"),
+        ("np.linalg.qr(a, 'raw')", "raw"),
+        ("np.linalg.pinv(a, 0.1, rtol=0.1)", "not both"),
+        ("np.linalg.lstsq(a, a[0, :2])", "as many rows"),
+        ("np.quantile(a, 0.5, weights=a)", "weights"),
+        ("np.quantile(a, 1.5)", "between 0 and 1"),
+        ("np.quantile(a, a[0, 0], method='lower')", "method"),
+        ("np.corrcoef(a, dtype=float)", "dtype"),
+        ("np.gradient(a, edge_order=3)", "edge_order"),
+        ("np.gradient(a, 1, 1, 1)", "each of the 2 axes"),
+        ("np.gradient(a[0], [0, 1])", "coordinate for each"),
+        ("np.bincount([0, -1, 1], a[0])", "negative"),
+        ("np.bincount([0, 1], a[0])", "one length"),
+        ("np.bincount([0.5, 1, 1], a[0])", "integers"),
         ("np.linalg.svd(a, hermitian=True)", "hermitian"),
         ("np.lib.stride_tricks.sliding_window_view(a, 2, 0, writeable=True)", "writeable"),
         ("np.linalg.matrix_power(a, 0.5)", "integer exponent"),
@@ -327,7 +341,8 @@ def test_a_ufunc_takes_numpy_s_inputs_and_refuses_each_option_by_name(name):
         ("np.trapezoid(a, dx=np.ones(2))", "dx"),
         ("np.fft.fft(a)", "fft"),
         ("np.linalg.eig(a)", "np.linalg.eig"),
-        ("np.fill_diagonal(a, 0)", "fill_diagonal"),
+        ("np.fill_diagonal(a * 1, 0, wrap=True)", "wrap"),
+        ("np.put(a, 0, 0)", "np.put"),
     ],
 )
 def test_what_is_not_supported_raises_by_name(call, option):
