@@ -123,3 +123,21 @@ def test_loading_a_part():
     result = model.load_state_dict(state, strict=False)
     assert (result.missing_keys, result.unexpected_keys) == (["2.weight", "2.bias"], ["4.weight", "4.bias"])
     assert_equal(model.state_dict(), before | {key: state[key] for key in ("0.weight", "0.bias")})
+
+
+def test_data_takes_its_first_values_in_pytorchs_ways():
+    w = nn.Parameter(np.ones(10_000, np.float32))
+    earlier = (w * w).sum()
+    assert w.data.fill_(3) is not None and set(w.tolist()) == {3}
+    w.data.uniform_(-2, 4)
+    assert_allclose([w.data.min(), w.data.max()], [-2, 4], atol=0.01)
+    w.data.normal_(mean=5, std=2)
+    assert_allclose([w.data.mean(), w.data.std()], [5, 2], atol=0.1)
+    w.data.zero_()
+    assert not w.data.any() and w.dtype == np.float32
+    earlier.backward()
+    assert set(w.grad) == {2}
+    with pytest.raises(ValueError, match=r"write `t.data\[i, j\] = x`"):
+        w.data[:2].zero_()
+    with pytest.raises(AttributeError, match="write `t \\*= u`"):
+        w.data.mul_(2)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .core import declare
+from .core.dispatch import METHODS
 from .core.modes import current_modes
 
 _DRAWING = Lock()
@@ -22,6 +23,9 @@ _DRAWING = Lock()
 def generator() -> np.random.Generator:
     """The library's generator, made on first use because importing `numpy.random` is slow."""
     return np.random.Generator(np.random.PCG64())
+
+
+METHODS["generator"] = generator  # for `t.data.normal_()`
 
 
 def manual_seed(seed: int) -> None:

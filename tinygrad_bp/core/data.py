@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, read_only
+from .dispatch import METHODS
+from .spellings import Advising
 from .views import sharing_of
 
 
-class Data(np.ndarray[Any, Any]):
+class Data(np.ndarray[Any, Any], Advising):
     """What `tensor.data` returns. A write gives the tensor a new array, so graphs keep the old one."""
 
     tensor: Any = None
@@ -41,6 +43,26 @@ class Data(np.ndarray[Any, Any]):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._write(lambda array: array.__setitem__(index, value))
+
+    # PyTorch's ways to give a parameter its first values, as in `layer.bias.data.zero_()`.
+
+    def copy_(self, source: Any) -> Array:
+        """Take these values."""
+        return self._write(lambda array: array.__setitem__(..., source))
+
+    fill_ = copy_
+
+    def zero_(self) -> Array:
+        """Fill with 0."""
+        return self.copy_(0)
+
+    def uniform_(self, a: float = 0.0, b: float = 1.0) -> Array:
+        """Fill with draws from U(a, b)."""
+        return self.copy_(METHODS["generator"]().uniform(a, b, self.shape))
+
+    def normal_(self, mean: float = 0.0, std: float = 1.0) -> Array:
+        """Fill with draws from N(mean, std²)."""
+        return self.copy_(METHODS["generator"]().normal(mean, std, self.shape))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         target = inputs[0] if method == "at" else options.get("out", [None])[0]
