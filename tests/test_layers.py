@@ -96,7 +96,7 @@ def test_an_ignored_row_may_hold_anything():
     assert (loss.item(), logits.grad.tolist()) == (np.log(2), [[0.5, -0.5], [0, 0]])
 
 
-@pytest.mark.parametrize(("build", "nodes"), [(nn.RNN, 3), (nn.LSTM, 15), (nn.GRU, 15)])
+@pytest.mark.parametrize(("build", "nodes"), [(nn.RNN, 3), (nn.LSTM, 0), (nn.GRU, 15)])
 def test_a_time_step_takes_few_nodes_and_makes_nothing_as_long_as_the_sequence(build, nodes):
     layer = build(3, 5)
 

@@ -1,6 +1,5 @@
 """Recurrent layers. One product projects the inputs of all time steps, so a step has only one more."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from ..core import Array, Tensor
 from ..ops.registry import floating
 from ..random import generator
 from . import functional as F
+from .functional.lstm import lstm_states
 from .module import Module, Parameter
 
 State = tuple[Array, ...]  # (h,), or (h, c)
@@ -55,10 +55,10 @@ class _Recurrent(Module):
     def _directions(self) -> tuple[str, ...]:
         return ("", "_reverse") if self.bidirectional else ("",)
 
-    def _states(
+    def _along(
         self, x: Array, state: State, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array
-    ) -> Iterator[State]:
-        """The state after each step of x, whose first axis is time."""
+    ) -> tuple[Array, State]:
+        """h after each step of x, whose first axis is time, and the last state."""
         raise NotImplementedError
 
     def _first_states(self, x: Array, hx: Any) -> list[State]:
@@ -91,9 +91,9 @@ class _Recurrent(Module):
             x, outputs = F.dropout(x, self.dropout, self.training) if layer else x, []
             for direction in self._directions():
                 weights = [getattr(self, f"{name}_l{layer}{direction}", None) for name in _NAMES]
-                states = [*self._states(x[::-1] if direction else x, next(first_states), *weights)]
-                last_states.append(states[-1])
-                outputs.append(np.stack([state[0] for state in (states[::-1] if direction else states)]))
+                output, state = self._along(x[::-1] if direction else x, next(first_states), *weights)
+                outputs.append(output[::-1] if direction else output)
+                last_states.append(state)
             x = np.concatenate(outputs, axis=-1) if self.bidirectional else outputs[0]
         last = tuple(np.stack(parts) for parts in zip(*last_states))
         return x.swapaxes(0, 1) if swapped else x, last if len(last) == 2 else last[0]
@@ -124,13 +124,14 @@ class RNN(_Recurrent):
         )
         self.nonlinearity = nonlinearity
 
-    def _states(
+    def _along(
         self, x: Array, state: State, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array
-    ) -> Iterator[State]:
-        (h,) = state
+    ) -> tuple[Array, State]:
+        (h,), outputs = state, []
         for from_input in F.linear(x, w_ih, b_ih + b_hh if self.bias else None):
             h = _NONLINEARITIES[self.nonlinearity](F.linear(h, w_hh, from_input))
-            yield (h,)
+            outputs.append(h)
+        return np.stack(outputs), (h,)
 
 
 class LSTM(_Recurrent):
@@ -138,16 +139,11 @@ class LSTM(_Recurrent):
 
     _gates, _state_names = 4, ("h", "c")
 
-    def _states(
+    def _along(
         self, x: Array, state: State, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array
-    ) -> Iterator[State]:
-        (h, c), n = state, self.hidden_size
-        for from_input in F.linear(x, w_ih, b_ih + b_hh if self.bias else None):
-            gates = F.linear(h, w_hh, from_input)
-            i, f, g, o = (gates[..., start : start + n] for start in range(0, 4 * n, n))
-            c = F.sigmoid(f) * c + F.sigmoid(i) * np.tanh(g)
-            h = F.sigmoid(o) * np.tanh(c)
-            yield h, c
+    ) -> tuple[Array, State]:
+        states = lstm_states(F.linear(x, w_ih, b_ih + b_hh if self.bias else None), *state, w_hh)
+        return states[0], (states[0, -1], states[1, -1])
 
 
 class GRU(_Recurrent):
@@ -155,10 +151,10 @@ class GRU(_Recurrent):
 
     _gates = 3
 
-    def _states(
+    def _along(
         self, x: Array, state: State, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array
-    ) -> Iterator[State]:
-        (h,), n = state, self.hidden_size
+    ) -> tuple[Array, State]:
+        (h,), n, outputs = state, self.hidden_size, []
         from_inputs = F.linear(x, w_ih, b_ih)
         for for_gates, for_new in zip(from_inputs[..., : 2 * n], from_inputs[..., 2 * n :]):
             from_h = F.linear(h, w_hh, b_hh)
@@ -166,4 +162,5 @@ class GRU(_Recurrent):
             reset, update = gates[..., :n], gates[..., n:]
             new = np.tanh(for_new + reset * from_h[..., 2 * n :])
             h = new + update * (h - new)
-            yield (h,)
+            outputs.append(h)
+        return np.stack(outputs), (h,)

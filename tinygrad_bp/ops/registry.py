@@ -9,6 +9,7 @@ import numpy as np
 from ..core import Array, StandIn, Tensor, Value
 from ..core.arrays import FromReleasedGraph, as_array
 from ..core.dispatch import DIFFERENTIABLE, Function, name_of, stacked
+from ..core.shares import broadcasts
 
 F = TypeVar("F", bound=Function)
 
@@ -127,6 +128,13 @@ def reusing(own: Array, ufunc: np.ufunc, *operands: Array) -> Array:
         if x is not own and type(x) is not float and (type(x) is not np.ndarray or x.dtype is not own.dtype):
             return ufunc(*operands)
     return ufunc(*operands, out=own)
+
+
+def plus(own: Array, term: Array) -> Array:
+    """`own + term`, in the memory of `own` if that is large, since nobody else needs it."""
+    if type(own) is np.ndarray and own.size > 4096 and broadcasts(np.shape(term), own.shape):
+        return reusing(own, np.add, own, term)
+    return own + term
 
 
 def along(axis: int, index: Any, ndim: int) -> tuple[Any, ...]:

@@ -54,6 +54,9 @@ def items(x: Array, index: Any) -> Array:
     """x[index]. An ndarray does not let a stand-in in its index answer."""
     if type(x) is np.ndarray and type(index) is not int and (top := top_stand_in((index,))) is not None:
         x = top.holding(x)
+    is_rows = type(index) is tuple and len(index) == 1 and type(x) is type(index[0]) is np.ndarray
+    if is_rows and index[0].dtype.kind == "i" and index[0].ndim and x.flags.c_contiguous:
+        return x.take(index[0], 0)  # twice as fast
     return x[index]
 
 

@@ -64,12 +64,17 @@ def _add_with_repeats(x: Array, index: Any, values: Array) -> None:
         rows = sum(np.broadcast_to(steps * (stride // x.itemsize), x.shape)[index] for steps, stride in axes)
         rows, width, values = rows.ravel(), 1, np.broadcast_to(values, rows.shape)
     is_long = len(rows) > LONG and x.dtype == np.float32 and np.bincount(rows).max() > LONG
-    total, values = x.astype(np.float64) if is_long else x, values.reshape(-1, width)
+    total = x.astype(np.float64) if is_long else x
+    flat, values = total.reshape(-1), np.ascontiguousarray(values, total.dtype).reshape(-1)
+    if width % 2 == 0 and flat.dtype.char in "fd":  # as complex numbers, they are added two at a time
+        pair = flat.dtype.char.upper()
+        flat, values, width = flat.view(pair), values.view(pair), width // 2
     block = 8192 // width + 1  # blocks keep the positions in the cache
+    columns = np.tile(np.arange(width), min(block, len(rows)))
     for start in range(0, len(rows), block):
-        positions = rows[start : start + block, None] * width + np.arange(width)
-        part = values[start : start + block].astype(total.dtype, copy=False)
-        np.add.at(total.reshape(-1), positions.ravel(), part.ravel())
+        positions = (rows[start : start + block] * width).repeat(width)
+        positions += columns[: len(positions)]
+        np.add.at(flat, positions, values[start * width : (start + block) * width])
     if is_long:
         x[...] = total
 

@@ -9,7 +9,7 @@ from ...core import Array, declare
 from ...core.access import value_of
 from ...ops.indexing import take
 from ...ops.products import as_rows
-from ...ops.registry import floating, operand, same_kind, tensor_for_tensor
+from ...ops.registry import floating, operand, plus, same_kind, tensor_for_tensor
 from ...primitives.bridges import lowered_by, refuse_any
 from ...random import uniform
 from .calls import drawn_whole, written_to
@@ -20,7 +20,7 @@ _outer = lowered_by(np.outer)(lambda a, b: a[:, None] * b)  # the same, with les
 
 # One node in place of three, and a weight gradient that comes out in the weight's own layout.
 _linear = declare(
-    lambda x, weight, *bias: x @ weight.T + bias[0] if bias else x @ weight.T,
+    lambda x, weight, *bias: plus(x @ weight.T, bias[0]) if bias else x @ weight.T,
     joint_rule=lambda needs, g, out, x, weight, *bias: [
         g @ weight if needs[0] else None,
         (_outer(g, x) if x.ndim == 1 else g.T @ x) if needs[1] else None,

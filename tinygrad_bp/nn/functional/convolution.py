@@ -13,7 +13,7 @@ import numpy as np
 from ...core import Array, declare
 from ...core.dispatch import Function
 from ...core.sums import accurate_sum
-from ...ops.registry import along, floating, in_float32, operand, reusing, tensor_for_tensor
+from ...ops.registry import along, floating, in_float32, operand, plus, tensor_for_tensor
 from ...primitives.bridges import add_windows, contiguous, windows_view, with_items
 from ...primitives.routines import count_windows
 from .calls import drawn_whole
@@ -49,7 +49,7 @@ def _convolution(x: Array, kernel: Array, *bias: Array, steps: Pair, gaps: Pair)
     filters, width = kernel.shape[-4], kernel.shape[-1]
     out = _for_all_rows(kernel, filters, -1) @ _patches(x, kernel.shape, steps, gaps)
     out = out.reshape(*out.shape[:-1], count_windows(x.shape[-2], width, steps[1], gaps[1]), x.shape[-1])
-    return reusing(out, np.add, out, bias[0].reshape(filters, 1, 1)) if bias else out
+    return plus(out, bias[0].reshape(filters, 1, 1)) if bias else out
 
 
 def _kernel_gradient(g: Array, x: Array, shape: tuple[int, ...], steps: Pair, gaps: Pair) -> Array:

@@ -9,13 +9,8 @@ from ...core import Array, declare
 from ...core.access import value_of
 from ...core.arrays import rarely
 from ...core.dispatch import Function
-from ...ops.activations import (
-    log_probabilities,
-    log_softmax,
-    probabilities,
-    softmax,
-    through_softmax,
-)
+from ...core.sums import accurate_sum
+from ...ops.activations import log_softmax, peak, probabilities, softmax, through_softmax
 from ...ops.elementwise import gate
 from ...ops.items import getitem
 from ...ops.products import as_rows
@@ -80,15 +75,18 @@ def l1_loss(input: Any, target: Any, *, reduction: Reduction = "mean") -> Any:
 
 
 def _label_losses(logits: Array, labels: Array) -> Array:
-    """−log softmax(logits) at each row's label."""
-    return -items(log_probabilities(logits, 1), (np.arange(len(labels)), labels))
+    """−log softmax(logits) at each row's label. If its term is 1, that stays out of the sum."""
+    shifted, at_label = logits - peak(logits, 1), (np.arange(len(labels)), labels)
+    own = items(shifted, at_label)
+    others = accurate_sum(with_items(np.exp(shifted), at_label, 0, overwrite=True), 1)
+    return np.log1p(others + (np.exp(own) - 1)) - own
 
 
 def _softmax_minus_one_hot(logits: Array, labels: Array) -> Array:
     """The entry at the label is minus the sum of the others, which stays accurate where p − 1 would not."""
     at_label = np.arange(len(labels)), labels
     others = with_items(probabilities(logits, 1), at_label, 0, overwrite=True)
-    return with_items(others, at_label, -others.sum(1), overwrite=True)
+    return with_items(others, at_label, -accurate_sum(others, 1), overwrite=True)
 
 
 _softmax_error: Function = declare(

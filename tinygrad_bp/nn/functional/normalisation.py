@@ -10,7 +10,7 @@ from ...core.arrays import rarely
 from ...core.shares import in_dtype, working_dtype
 from ...core.sums import accurate_sum
 from ...ops.reductions import centred, count, sum_of_product
-from ...ops.registry import floating, in_float32, tensor_for_tensor
+from ...ops.registry import floating, in_float32, plus, tensor_for_tensor
 from .calls import drawn_whole
 
 _centre = declare(
@@ -34,7 +34,7 @@ def _scale_rule(
 
 
 _scale = declare(
-    lambda x, scale, *shift: x * scale + shift[0] if shift else x * scale,
+    lambda x, scale, *shift: plus(x * scale, shift[0]) if shift else x * scale,
     joint_rule=_scale_rule,
     name="scale",
 )
