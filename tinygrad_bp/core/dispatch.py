@@ -19,6 +19,8 @@ Function = Callable[..., Any]
 DIFFERENTIABLE: dict[Function, Function] = {}  # NumPy's function → ours
 PLAIN: set[Function] = set()  # no derivative: these run on the values and return plain results
 METHODS: dict[str, Function] = {}  # methods of tensors and of ufuncs, by name
+OTHER_UFUNCS: dict[Function, Function] = {}  # another library's ufunc, or one that a user gave rules → ours
+UFUNC_LOADERS: list[Callable[[], None]] = []  # these may add to it, when a ufunc turns up that has no rules
 
 _REWRITE_OUT = "write `buf = buf + t` for `buf += t`, or make the buffer with np.zeros_like(t)"
 
@@ -128,8 +130,14 @@ class NumPyInterface(HasValue):
         arrays = inputs + options.get("out", ()) if options else inputs
         if len(arrays) > 1 and _has_own_turn(map(type, arrays), "__array_ufunc__"):
             return NotImplemented
-        if method == "__call__" and not options and ufunc in DIFFERENTIABLE:
-            return DIFFERENTIABLE[ufunc](*inputs)
+        if method == "__call__" and not options:
+            if ufunc in DIFFERENTIABLE:
+                return DIFFERENTIABLE[ufunc](*inputs)
+            if ufunc not in OTHER_UFUNCS and ufunc not in PLAIN:
+                for load in UFUNC_LOADERS:
+                    load()
+            if ufunc in OTHER_UFUNCS:
+                return OTHER_UFUNCS[ufunc](*inputs)
         call = name_of(ufunc) + ("" if method == "__call__" else f".{method}")
         if call in METHODS and "out" not in options:
             return METHODS[call](*inputs, **options)
