@@ -3,10 +3,13 @@
 Array maths is NumPy's, training is PyTorch's, and transforms are JAX's.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .core import Tensor, no_grad, op, supported_functions
+from .core.dispatch import UFUNC_LOADERS
+from .core.user_ops import register_ufunc
 from .ops.activations import log_softmax, logsumexp, relu, sigmoid, softmax
 from .random import get_rng_state, manual_seed, set_rng_state
 
@@ -34,6 +37,7 @@ __all__ = [
     "fit", "get_rng_state", "grad", "hessian", "jacobian", "jit", "jvp", "load", "log_softmax", "logsumexp",
     "manual_seed", "nn", "no_grad", "op", "optim", "relu", "save", "set_rng_state", "sigmoid", "softmax",
     "supported_functions", "testing", "value_and_grad", "vjp", "vmap", "jit_report", "worksheet",
+    "register_ufunc",
 ]  # fmt: skip
 
 # Everything above the ops loads on first use, which keeps the import quick.
@@ -42,6 +46,7 @@ _DEFERRED = {
     "datasets": [],
     "nn": [],
     "optim": [],
+    "scipy": [],
     "serialization": ["load", "save"],
     "testing": [],
     "training": ["fit"],
@@ -58,6 +63,14 @@ _DEFERRED = {
     ],
     "viz": ["draw", "draw_backward", "draw_network", "worksheet"],
 }
+
+
+def _load_scipy_rules() -> None:
+    if "scipy.special" in sys.modules:  # or else the ufunc at hand cannot be one of SciPy's
+        import_module(".scipy.ufuncs", __name__)
+
+
+UFUNC_LOADERS.append(_load_scipy_rules)
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for valid
 

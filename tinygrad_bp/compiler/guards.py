@@ -21,7 +21,8 @@ from typing import Any
 import numpy as np
 
 from ..core import Op, StandIn, Tensor
-from ..core.access import own_value
+from ..core.access import op_of, own_value
+from ..core.dispatch import OTHER_UFUNCS
 from ..core.user_ops import Shielded
 from ..nn import Module
 from ..optim import Optimizer
@@ -31,7 +32,8 @@ from ..trees import fingerprint
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "tinygrad_bp"}
 _ATOMS = (type(None), int, float, complex, str, bytes, np.generic, np.dtype, np.ufunc)
 _WRAPPED = ("__self__", "__func__", "__wrapped__", "func", "args", "keywords", "fget")
-_OUR_OPS = ("tinygrad_bp.core", "tinygrad_bp.ops", "tinygrad_bp.nn.functional")  # their closures never change
+# Their closures never change.
+_OUR_OPS = ("tinygrad_bp.core", "tinygrad_bp.ops", "tinygrad_bp.nn.functional", "tinygrad_bp.scipy")
 _LAYOUT = ("shape", "ndim", "size", "dtype")
 _SHORT = 16  # items, up to which a container's are checked one by one
 
@@ -55,6 +57,9 @@ class Guard:
         self._pending: deque[tuple[Any, str, str | None]] = deque(
             (item, path, None) for path, item in roots.items()
         )
+        for ufunc, ours in OTHER_UFUNCS.items():
+            if isinstance(op_of(ours).forward, Shielded):  # a user's rules, which any library call may reach
+                self._watch(ufunc.__name__, None, ours, "{0}[{1}]", OTHER_UFUNCS, ufunc)
         while self._pending:
             while self._pending:
                 self._visit(*self._pending.popleft())
@@ -180,7 +185,8 @@ class Guard:
         if hasattr(item, "__dict__") and not inspect.isroutine(item):
             self._lengths.append((vars(item), len(vars(item))))  # a new attribute may hide the class's
         if _is_library(type(item).__module__) and not isinstance(item, Module):  # a method, a partial, ...
-            self._pending.extend((getattr(item, name, None), path, None) for name in _WRAPPED)
+            own = [n for n in _WRAPPED if hasattr(type(item), n) or n in getattr(item, "__dict__", ())]
+            self._pending.extend((getattr(item, name, None), path, None) for name in own)
         self._pending.append((type(item), path, None))
 
     def _visit_items(self, item: Any, path: str) -> None:

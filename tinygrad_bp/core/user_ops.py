@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, read_only, top_stand_in
+from .dispatch import DIFFERENTIABLE, OTHER_UFUNCS, PLAIN
 from .graph import Rule
 from .record import declare
 from .tensor import Tensor
@@ -45,6 +46,20 @@ def op(
         discards=discards,
         hint=hint,
     )
+
+
+def register_ufunc(ufunc: np.ufunc, *rules: Rule | None) -> None:
+    """Make `ufunc` itself differentiable, with one rule for each input, as in `tb.op`.
+
+    This replaces any rules that it got from an earlier call, or as one of `scipy.special`'s.
+    """
+    if not isinstance(ufunc, np.ufunc) or ufunc.nout != 1:
+        raise TypeError(f"{ufunc!r} is not a ufunc with one result; wrap it with tb.op")
+    if ufunc in DIFFERENTIABLE or ufunc in PLAIN:
+        raise ValueError(f"`{ufunc.__name__}` is built in; for other rules, declare a new op with tb.op")
+    if len(rules) != ufunc.nin or not all(rule is None or callable(rule) for rule in rules):
+        raise TypeError(f"`{ufunc.__name__}` needs a function or None for each of its {ufunc.nin} inputs")
+    OTHER_UFUNCS[ufunc] = op(ufunc, *rules)
 
 
 @dataclass(frozen=True)
