@@ -49,6 +49,7 @@ CASES = {
     **ufuncs("gammainc gammaincc gammaincinv gammainccinv jv yv iv kv ive kve", UNIT, fixed=[POSITIVE]),
     **ufuncs("betainc betaincc betaincinv betainccinv", UNIT, fixed=[POSITIVE, 2]),
     **ufuncs("yn kn", POSITIVE, fixed=[np.arange(3)]),
+    "binom at zeros": (lambda s, n, k: special.binom(n, k), np.array([0.01, 1]), np.array([-2.0, 3])),
     "gammasgn": (lambda s, x: special.gammasgn(x) * x, REAL),
     "polygamma": (lambda s, x: s.special.polygamma([[0], [1], [2]], x), REAL),
     "multigammaln": (lambda s, x: s.special.multigammaln(x, 3), POSITIVE + 1),
@@ -139,7 +140,7 @@ def test_jit(backend):
                 assert_allclose(got, part, rtol=1e-10, atol=1e-14, err_msg=name)
 
 
-POINTS = [-inf, -1e200, -40, -1, 0, 1e-300, 1e-9, 0.5, 1, 1 + 1e-9, 3, 40, 1e4, 1e200, inf, nan]
+POINTS = [-inf, -1e200, -40, -1, 0, 1e-300, 1e-5, 0.5, 1, 1 + 1e-9, 3, 40, 1e4, 1e200, inf, nan]
 SHAPES = [-1, 0, 0.5, 1, 2, 30, nan]
 GRIDS = {
     "norm": ([0, 1, inf, nan], [-1, 0, 1, 3, inf, nan]),
@@ -161,6 +162,7 @@ def test_tails_edges_and_invalid_parameters(dist):
 
     with np.errstate(all="ignore"):
         expected = every_method(scipy.stats, *args)
+    expected[4][np.isnan(expected[2])] = nan  # SciPy's poisson.logcdf(inf, mu) overlooks an invalid mu
     for f in (partial(every_method, stats), tb.jit(partial(every_method, stats))):
         for name, got, wanted in zip(names, f(*args), expected):
             assert_allclose(got, wanted, rtol=1e-10, atol=1e-15 * ("log" in name), err_msg=name, strict=True)
@@ -190,6 +192,9 @@ def test_integers_and_lists():
         (special.dawsn, -1e9, -0.5e-18, -1e-27),
         (special.expit, 100.0, np.exp(-100), -np.exp(-100)),
         (special.rgamma, 0.0, 1, 2 * np.euler_gamma),
+        (lambda n: special.binom(n, 3), 2.0, 1 / 3, 1),
+        (lambda z: special.poch(z, 2), 0.0, 1, 2),
+        (lambda z: special.poch(z, 2), -3.0, -5, 2),
         (lambda a: special.betaln(a, 2), 1e12, -2e-12, 2e-24),
         (lambda x: np.log(special.i0e(x)), 1e12, -0.5e-12, 0.5e-24),
         (lambda x: np.log(special.k0e(x)), 1e12, -0.5e-12, 0.5e-24),
@@ -199,10 +204,11 @@ def test_integers_and_lists():
         (lambda s: stats.gamma.pdf([-1, 0], 2.5, scale=s).sum(), 2.0, 0, 0),
         (lambda s: stats.norm.cdf([-inf, inf], s, s).sum(), 2.0, 0, 0),
         (lambda s: stats.norm.logpdf(1, 0, s), -2.0, nan, nan),
+        (lambda v: stats.multivariate_normal.logpdf([nan, 2], 0, v)[1], 1.0, 1.5, -3.5),
         (lambda x: stats.t.logpdf(x, inf), 3.0, -3, -1),
         (lambda mu: stats.poisson.logpmf(0, mu), 0.0, -1, 0),
         (lambda mu: stats.poisson.pmf([-1, 0.5], mu).sum(), 2.0, 0, 0),
-        (lambda x: sp.special.logsumexp(x * np.array([1, 900]), b=[2, 0]), 1.0, 1, 0),
+        (lambda x: sp.special.logsumexp(x * x * np.array([1, 900]), b=[2, 0]), 1.0, 2, 2),
         (lambda x: 1e200 * linalg.expm(x * np.eye(2))[0, 0], 1.0, 1e200 * np.e, 1e200 * np.e),
         (lambda x: linalg.expm(x * np.eye(2))[0, 0] + np.sqrt(x * REAL)[1] * 0, 1.0, np.e, np.e),
     ],
@@ -210,7 +216,7 @@ def test_integers_and_lists():
 def test_derivatives_in_the_tails_and_at_the_edges(f, x, slope, curvature):
     with np.errstate(invalid="ignore"):
         got = [tb.grad(f)(x), tb.jit(tb.grad(f), backend="numpy")(np.array(x)), tb.grad(tb.grad(f))(x)]
-    assert_allclose(got, [slope, slope, curvature], rtol=1e-9, atol=1e-12 * (slope == 1))
+    assert_allclose(got, [slope, slope, curvature], rtol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -249,7 +255,7 @@ def test_the_shapes_of_a_multivariate_normal(shape):
         )
 
 
-@pytest.mark.parametrize(("trans", "lower", "unit"), itertools.product([0, 1], repeat=3))
+@pytest.mark.parametrize(("trans", "lower", "unit"), [*itertools.product([0, 1], repeat=3)])
 def test_stacks_of_triangular_systems(trans, lower, unit):
     a, how = np.stack([SQUARE, SQUARE.T]), {"trans": trans, "lower": lower, "unit_diagonal": unit}
     for b in (REAL, B):

@@ -63,7 +63,8 @@ class Frozen:
             raise AttributeError(name)
         return partial(self._call, name) if hasattr(type(self.dist), name) else getattr(self.original, name)
 
-    def _call(self, method: str, x: Array) -> Array:
+    def _call(self, method: str, *point: Array, **named_point: Array) -> Array:
+        (x,) = *point, *named_point.values()  # SciPy calls it x, k or q
         keywords = {key: item for key, item in self.keywords.items() if key != "seed"}  # only `rvs` needs it
         return getattr(self.dist, method)(x, *self.args, **keywords)
 

@@ -3,7 +3,7 @@
 `overwrite_a` and `overwrite_b` only permit a write, and a tensor never needs one.
 """
 
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy import linalg
@@ -42,6 +42,7 @@ def cho_factor(
     return cholesky(a, lower, check_finite=check_finite), lower
 
 
+@lru_cache(8)
 def _triangle(n: int, lower: bool, unit: bool) -> Value:
     """The entries that a triangular solver reads."""
     mask = np.tri(n, k=-unit, dtype=bool)

@@ -87,7 +87,7 @@ def polygamma(n: Array, x: Array) -> Array:
 @namesake(special.multigammaln)
 def multigammaln(a: Array, d: int) -> Array:
     """The logarithm of the gamma function of dimension d."""
-    if not np.isscalar(d) or d != int(d):
+    if np.ndim(d) or d != int(d):
         raise ValueError(f"multigammaln needs a whole number as the dimension `d`, not {d!r}")
     a, least = double(a), (int(d) - 1) / 2
     refuse_any(a <= least, ValueError, f"multigammaln needs a > (d - 1) / 2 = {least}, not {{}}", a)

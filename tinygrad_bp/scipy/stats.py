@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from ..core import Array, declare
+from ..core import Array, Tensor, declare
 from ..core.access import value_of
-from ..core.shares import NoShare
+from ..core.dispatch import Function
 from ..ops.registry import floating
 from ..primitives.bridges import refuse_any
 from .distribution import Continuous, Distribution, replaced, shares_of
 from .forwarding import is_plain
-from .linalg import cholesky, substitute
+from .linalg import substitute
 from .ufuncs import (
     beta_log_density,
     double,
@@ -80,7 +80,7 @@ class _Student(Continuous):
 
 class _Gamma(Continuous):
     shape_names, low = ("a",), 0
-    parameters = staticmethod(lambda a, loc=0, scale=1: (loc, scale, a))
+    parameters: Function = staticmethod(lambda a, loc=0, scale=1: (loc, scale, a))
     log_density = staticmethod(gamma_log_density)
     slopes = lambda z, a: ratio(a - 1, z) - 1, lambda z, a: np.log(z) - special.psi(a)
     below = staticmethod(lambda z, a: special.gammainc(a, z))
@@ -158,6 +158,8 @@ def _normal_rule(
     needs: list[bool], g: Array, out: Array, rows: Array, cov: Array, factor: Array
 ) -> list[Any]:
     """The gradient goes straight to `cov`, which is much less work than through its Cholesky factor."""
+    if isinstance(cov, Tensor):  # a higher derivative must follow the factor too
+        factor = np.linalg.cholesky(cov)
     solve = partial(substitute, factor, lower=True, unit=False)
     pull = solve(solve(rows.T, trans=False), trans=True)  # cov⁻¹ (x − mean), a column for each x
     weighted, in_cov = pull * g, None
@@ -166,7 +168,7 @@ def _normal_rule(
         inverse = solve(eye, trans=False)
         lower_triangle = np.tri(len(cov)) - eye / 2  # it is all that was read
         in_cov = (weighted @ pull.T - g.sum() * (inverse.T @ inverse)) * lower_triangle
-    return [-weighted.T, in_cov, NoShare()]
+    return [-weighted.T, in_cov, None]
 
 
 _normal = declare(_normal_log_density, joint_rule=_normal_rule, name="multivariate_normal.logpdf")
@@ -192,7 +194,9 @@ class _MultivariateNormal(Distribution):
         cov, rows = cov if cov.ndim == 2 else cov * np.eye(n), x - mean
         if rows.shape[-1] != n:
             raise ValueError(f"the last axis of x must have the length {n}, but x has the shape {x.shape}")
-        out = _normal(rows if rows.ndim == 2 else rows.reshape(-1, n), cov, cholesky(cov, lower=True))
+        refuse_any(~np.isfinite(cov), ValueError, "`cov` must not contain infs or NaNs")
+        factor = np.linalg.cholesky(value_of(cov))
+        out = _normal(rows if rows.ndim == 2 else rows.reshape(-1, n), cov, factor)
         shape = tuple(length for length in rows.shape[:-1] if length != 1)
         return out if out.shape == shape else out.reshape(shape)
 

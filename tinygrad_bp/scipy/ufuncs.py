@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from ..core import Array, declare
-from ..core.arrays import NUMBERS, possibly
+from ..core.arrays import NUMBERS, possibly, rarely
 from ..core.dispatch import OTHER_UFUNCS, Function
 from ..ops.activations import one_minus_sigmoid
 from ..ops.registry import operand
@@ -90,7 +90,7 @@ _ufunc("ndtri_exp", lambda out, y: 1 / log_ndtr_slope(out))
 
 def ratio(x: Array, y: Array) -> Array:
     """x / y, where 0 / 0 is 0: the slope of x log y."""
-    return x / (y + ((x == 0) & (y == 0))) if possibly(x == 0) else x / y
+    return x / (y + ((x == 0) & (y == 0))) if possibly(y == 0) else x / y
 
 
 _ufunc("expit", lambda out, x: out * one_minus_sigmoid(x))
@@ -116,8 +116,15 @@ polygamma_op: Function = elementwise_op(
 )
 
 
+def _is_pole(x: Array) -> Array:
+    return (x <= 0) & (x == np.floor(x))
+
+
 def psi_rise(a: Array, b: Array) -> Array:
     """ψ(a + b) − ψ(a), which keeps its digits where a is far larger than b."""
+    if rarely(a <= 0):  # two poles cancel, as the reflection formula shows
+        both = _is_pole(a) & _is_pole(a + b)
+        a, b = np.where(both, 1 - a, a), np.where(both, -b, b)
 
     def series(r: Array) -> Array:
         fall = b * r * r / (1 + b * r)  # 1 / a − 1 / (a + b)
@@ -126,14 +133,35 @@ def psi_rise(a: Array, b: Array) -> Array:
     return _with_tail(special.psi(a + b) - special.psi(a), (a > 1e3) & (a + b > 1e3), series, a)
 
 
-def _rgamma_slope(out: Array, x: Array) -> Array:
-    """Where Γ has a pole its reciprocal is smooth, which the reflection formula shows."""
-    is_pole = (x <= 0) & (x == np.floor(x))
-    if not possibly(is_pole):
-        return -out * special.psi(x)
-    y = np.where(is_pole, 1 - x, 1)
-    reflected = -special.gamma(y) * np.cos(math.pi * y) - out * special.psi(y)
-    return np.where(is_pole, reflected, -out * special.psi(np.where(is_pole, 1, x)))
+def _rgamma_slope(x: Array) -> Array:
+    """Where Γ has a pole its reciprocal is smooth, and the reflection formula gives the slope."""
+    is_pole = _is_pole(x)
+    y = np.where(is_pole, 1 - x, x)
+    return -special.rgamma(x) * special.psi(y) - np.where(is_pole, special.gamma(y) * np.cos(math.pi * y), 0)
+
+
+def _at_zeros(usual: Array, out: Array, by_product_rule: Callable[[], Array]) -> Array:
+    """A quotient of Γs is 0 at a pole of its denominator, where the `usual` slope is 0 × ∞."""
+    return np.where((out == 0) & np.isnan(usual), by_product_rule(), usual) if rarely(out == 0) else usual
+
+
+def _poch_slope(out: Array, z: Array, m: Array) -> Array:
+    return _at_zeros(
+        out * psi_rise(z, m), out, lambda: out * special.psi(z + m) + special.gamma(z + m) * _rgamma_slope(z)
+    )
+
+
+def _beta_slope(out: Array, a: Array, b: Array) -> Array:
+    return _at_zeros(
+        -out * psi_rise(a, b),
+        out,
+        lambda: out * special.psi(a) + special.gamma(a) * special.gamma(b) * _rgamma_slope(a + b),
+    )
+
+
+def _binom_part(n: Array, i: Array, j: Array) -> Array:
+    """The slope of n! / (i! j!) in j."""
+    return special.gamma(n + 1) * special.rgamma(i + 1) * _rgamma_slope(j + 1)
 
 
 def times_log(x: Array, log: Array) -> Array:
@@ -153,15 +181,19 @@ _ufunc("gamma", lambda out, x: out * special.psi(x))
 _ufunc("gammaln", lambda out, x: special.psi(x))
 _ufunc("loggamma", lambda out, x: special.psi(x))
 _ufunc("gammasgn", lambda out, x: 0)
-_ufunc("rgamma", _rgamma_slope)
+_ufunc("rgamma", lambda out, x: _at_zeros(-out * special.psi(x), out, lambda: _rgamma_slope(x)))
 _ufunc("psi", lambda out, x: polygamma_op(1, x))
-_ufunc("poch", lambda out, z, m: out * psi_rise(z, m), lambda out, z, m: out * special.psi(z + m))
-_ufunc("beta", lambda out, a, b: -out * psi_rise(a, b), lambda out, a, b: -out * psi_rise(b, a))
+_ufunc("poch", _poch_slope, lambda out, z, m: out * special.psi(z + m))
+_ufunc("beta", _beta_slope, lambda out, a, b: _beta_slope(out, b, a))
 _ufunc("betaln", lambda out, a, b: -psi_rise(a, b), lambda out, a, b: -psi_rise(b, a))
 _ufunc(
     "binom",
-    lambda out, n, k: out * psi_rise(n - k + 1, k),
-    lambda out, n, k: out * psi_rise(k + 1, n - 2 * k),
+    lambda out, n, k: _at_zeros(
+        out * psi_rise(n - k + 1, k), out, lambda: out * special.psi(n + 1) + _binom_part(n, k, n - k)
+    ),
+    lambda out, n, k: _at_zeros(
+        out * psi_rise(k + 1, n - 2 * k), out, lambda: _binom_part(n, n - k, k) - _binom_part(n, k, n - k)
+    ),
 )
 _ufunc("gammainc", "a", lambda out, a, x: np.exp(gamma_log_density(x, a)))
 _ufunc("gammaincc", "a", lambda out, a, x: -np.exp(gamma_log_density(x, a)))
