@@ -141,7 +141,7 @@ def test_sort_descending():
         (lambda t: F.max_pool2d(np.ones((2, 1, 3, 3)), 5), r"\(2, 1, 3, 3\)"),
         (lambda t: Figure().subplots().imshow(t), r"\(2, 2\).*imshow.*t\.numpy\(\)"),
         (lambda t: stats.norm.logpdf(t), r"\(2, 2\).*logpdf.*tb\.op"),
-        (lambda t: special.exp1(t), r"\(2, 2\).*exp1.*tb\.op"),
+        (lambda t: special.exprel(t), r"\(2, 2\).*exprel.*tb\.op"),
         (lambda t: pd.DataFrame(t), r"t\.numpy\(\)"),
         (lambda t: np.ones(2).dot(t), r"X @ w"),
         (lambda t: np.array([t, t]), r"np\.stack"),

@@ -159,9 +159,11 @@ def _beta_slope(out: Array, a: Array, b: Array) -> Array:
     )
 
 
-def _binom_part(n: Array, i: Array, j: Array) -> Array:
-    """The slope of n! / (i! j!) in j."""
-    return special.gamma(n + 1) * special.rgamma(i + 1) * _rgamma_slope(j + 1)
+def _binom_part(out: Array, n: Array, j: Array) -> Array:
+    """The slope of n! / (j! (n − j)!) through j! alone: `_rgamma_slope`, in a form that cannot overflow."""
+    is_pole = _is_pole(j + 1)
+    y = np.where(is_pole, -j, j + 1)
+    return -out * special.psi(y) - np.where(is_pole, special.beta(n + 1, y) * np.cos(math.pi * y), 0)
 
 
 def times_log(x: Array, log: Array) -> Array:
@@ -189,10 +191,10 @@ _ufunc("betaln", lambda out, a, b: -psi_rise(a, b), lambda out, a, b: -psi_rise(
 _ufunc(
     "binom",
     lambda out, n, k: _at_zeros(
-        out * psi_rise(n - k + 1, k), out, lambda: out * special.psi(n + 1) + _binom_part(n, k, n - k)
+        out * psi_rise(n - k + 1, k), out, lambda: out * special.psi(n + 1) + _binom_part(out, n, n - k)
     ),
     lambda out, n, k: _at_zeros(
-        out * psi_rise(k + 1, n - 2 * k), out, lambda: _binom_part(n, n - k, k) - _binom_part(n, k, n - k)
+        out * psi_rise(k + 1, n - 2 * k), out, lambda: _binom_part(out, n, k) - _binom_part(out, n, n - k)
     ),
 )
 _ufunc("gammainc", "a", lambda out, a, x: np.exp(gamma_log_density(x, a)))
