@@ -1,86 +1,76 @@
-"""What the training benchmark leaves out, at a usual size and at ten times that, beside PyTorch."""
+"""Single layers and tools without jit, at a usual size and at ten times that, beside PyTorch."""
 
 import argparse
 import os
+from importlib import import_module
 
 import numpy as np
 from race import duration, print_table, race
 
-# For each feature: its title, the usual size, and the shapes of its inputs at a size.
-FEATURES = {
-    "embedding": ("Embedding, 5,000 × 64, n × 64 tokens", 16, lambda n: [(5000, 64)]),
-    "attention": ("Causal attention, n × 4 heads, 64 × 16", 8, lambda n: [(n, 4, 64, 16)] * 3),
-    "layer_norm": ("LayerNorm, n × 64", 512, lambda n: [(n, 64), (64,), (64,)]),
-    "batch_norm": ("BatchNorm, n × 16 × 12 × 12", 32, lambda n: [(n, 16, 12, 12), (16,), (16,)]),
-    "deep": ("n tanh layers of 16, batch 32", 20, lambda n: [(32, 16), *[(16, 16), (16,)] * n]),
-    "inference": ("784-256-10 under no_grad, batch n", 32, lambda n: [(n, 784), (256, 784), (10, 256)]),
-    "hessian": ("Hessian of Rosenbrock, n variables", 10, lambda n: [(n,)]),
+# For each layer: how to make it, and its input's shape at the usual batch.
+LAYERS = {
+    "Linear(256, 128)": (64, 256),
+    "Embedding(5000, 64)": (16, 64),
+    "LayerNorm(64)": (512, 64),
+    "BatchNorm1d(128)": (128, 128),
+    "BatchNorm2d(16)": (32, 16, 12, 12),
+    "Conv1d(32, 32, 5)": (32, 32, 100),
+    "Conv2d(16, 32, 3, padding=1)": (32, 16, 14, 14),
+    "ConvTranspose2d(32, 16, 4, 2, 1)": (32, 32, 7, 7),
+    "MaxPool2d(2)": (32, 16, 24, 24),
+    "MultiheadAttention(64, 4, batch_first=True)": (8, 64, 64),
+    "scaled_dot_product_attention": (8, 4, 64, 16),
+    "LSTM(32, 64, batch_first=True)": (32, 30, 32),
+    "GRU(32, 64, batch_first=True)": (32, 30, 32),
+    "GELU()": (256, 256),
+    "Softmax(1)": (256, 100),
 }
-WITHOUT_PEER = {"draw": ("draw to SVG, n layers", 3), "gradcheck": ("gradcheck, n-n-10 network", 30)}
+TOOLS = {"Hessian of Rosenbrock": 10, "draw to SVG, n layers": 3, "gradcheck, n-n-10 network": 30}
+
+
+def layer_step(name, batch, engine):
+    """Forward and backward under a sum of squares. Both engines run the same lines."""
+    library, rng = import_module(engine), np.random.default_rng(0)
+    tensor, nn = library.tensor if engine == "torch" else library.Tensor, library.nn
+    shape, layer = (batch, *LAYERS[name][1:]), eval(name, vars(nn)) if "(" in name else nn.Identity()
+    weights = {key: rng.normal(0, 0.1, p.shape).astype(np.float32) for key, p in layer.named_parameters()}
+    layer.load_state_dict({key: tensor(value) for key, value in weights.items()}, strict=False)
+    if name.startswith("Embedding"):
+        x = tensor(rng.integers(5000, size=shape))
+    else:
+        x = tensor(rng.normal(size=shape).astype(np.float32), requires_grad=True)
+    leaves = [x, *layer.parameters()]
+
+    def forward():
+        if name == "scaled_dot_product_attention":
+            return nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+        if name.startswith("Multihead"):
+            return layer(x, x, x, need_weights=False)[0]
+        return layer(x)[0] if name.startswith(("LSTM", "GRU")) else layer(x)
+
+    def step():
+        for leaf in leaves:
+            leaf.grad = None
+        out = forward()
+        loss = (out * out).sum()
+        loss.backward()
+        return loss.item()
+
+    return step
 
 
 def rosenbrock(x):
     return (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
 
 
-def step_for(engine, feature, n):
-    """The forward and backward pass of one feature. Both engines run the same lines where they can."""
-    rng = np.random.default_rng(0)
-    arrays = [rng.normal(0, 0.3, shape).astype(np.float32) for shape in FEATURES[feature][2](n)]
-    tokens, mask = rng.integers(5000, size=(n, 64)), np.triu(np.full((64, 64), -np.inf, np.float32), 1)
+def tool_step(name, n, engine):
+    tb, point = import_module(engine), np.linspace(-1, 1, n, dtype=np.float32)
+    if name.startswith("Hessian"):
+        hessian, point = (tb.func.hessian, tb.tensor(point)) if engine == "torch" else (tb.hessian, point)
+        return lambda: hessian(rosenbrock)(point).sum()
     if engine == "torch":
-        import torch as library
-        from torch.func import hessian
-        from torch.nn import functional as F
-
-        inputs, tokens = (
-            [library.tensor(array, requires_grad=True) for array in arrays],
-            library.tensor(tokens),
-        )
-        point = inputs[0].detach()
-
-        def attention(q, k, v):
-            return F.scaled_dot_product_attention(q, k, v, is_causal=True)
-    else:
-        import tinygrad_bp as library
-        from tinygrad_bp import hessian
-        from tinygrad_bp.nn import functional as F
-
-        inputs, point = [library.Tensor(array, requires_grad=True) for array in arrays], arrays[0]
-
-        def attention(q, k, v):
-            return F.softmax(q / 4 @ k.mT + mask) @ v
-
-    def deep(x, *weights):
-        for weight, bias in zip(weights[::2], weights[1::2]):
-            x = F.linear(x, weight, bias).tanh()
-        return x
-
-    @library.no_grad()
-    def inference():
-        return F.linear(F.relu(F.linear(inputs[0], inputs[1])), inputs[2]).sum().item()
-
-    def train():
-        for tensor in inputs:
-            tensor.grad = None
-        out = {
-            "embedding": lambda table: F.embedding(tokens, table),
-            "attention": attention,
-            "layer_norm": lambda x, weight, bias: F.layer_norm(x, (64,), weight, bias),
-            "batch_norm": lambda x, weight, bias: F.batch_norm(x, None, None, weight, bias, training=True),
-            "deep": deep,
-        }[feature](*inputs)
-        loss = (out * out).sum()
-        loss.backward()
-        return loss.item()
-
-    return {"inference": inference, "hessian": lambda: hessian(rosenbrock)(point).sum()}.get(feature, train)
-
-
-def tool_step(feature, n):
-    import tinygrad_bp as tb
-
-    model = tb.nn.MLP([4] * (n + 1) if feature == "draw" else [n, n, 10], "tanh")
+        return None
+    model = tb.nn.MLP([4] * (n + 1) if name.startswith("draw") else [n, n, 10], "tanh")
     x = np.ones((2, model[0].in_features), np.float32)
 
     def draw():
@@ -90,33 +80,30 @@ def tool_step(feature, n):
         tb.testing.gradcheck(model, x, np.arange(2), loss=tb.nn.functional.cross_entropy)
         return 0
 
-    return draw if feature == "draw" else gradcheck
+    return draw if name.startswith("draw") else gradcheck
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    everything = FEATURES | WITHOUT_PEER
-    parser.add_argument("features", nargs="*", default=[*everything], help=", ".join(everything))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("names", nargs="*", default=[""], help="how the names start, such as: Conv Hessian")
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     rows = []
-    for feature in options.features:
-        title, usual, *_ = everything[feature]
-        row = [title, f"{usual:,}"]
+    for name, usual in ({name: shape[0] for name, shape in LAYERS.items()} | TOOLS).items():
+        if not name.startswith(tuple(options.names)):
+            continue
+        function = "layer_step" if name in LAYERS else "tool_step"
+        row = [f"`{name}`", " × ".join(map(str, LAYERS[name]))] if name in LAYERS else [name, str(usual)]
         for n in (usual, 10 * usual):
-            entrants = {"ours": ("features", "tool_step", [feature, n], [None])}
-            if feature in FEATURES:
-                entrants = {
-                    "ours": ("features", "step_for", ["tinygrad_bp", feature, n], [None]),
-                    "torch": ("features", "step_for", ["torch", feature, n], sorted({1, 2, os.cpu_count()})),
-                }
+            entrants = {
+                "ours": ("features", function, [name, n, "tinygrad_bp"], [None]),
+                "torch": ("features", function, [name, n, "torch"], sorted({1, 2, os.cpu_count()})),
+            }
             times = {label: result.seconds for label, result in race(entrants, options.rounds).items()}
-            row += [
-                duration(times["ours"]),
-                f"{times['torch'] / times['ours']:.2f}" if "torch" in times else "",
-            ]
+            ratio = f"{times['torch'] / times['ours']:.2f}" if "torch" in times else ""
+            row += [duration(times["ours"]), ratio]
         rows.append(row)
-    print_table(["Feature", "n", "Time", "× PyTorch", "Time at 10n", "× PyTorch"], rows)
+    print_table(["Feature", "Input, or n", "Time", "× PyTorch", "At ten times", "× PyTorch"], rows)
 
 
 if __name__ == "__main__":
