@@ -310,3 +310,12 @@ def test_activations_return_arrays_for_arrays_and_lists(f):
     for x in (np.eye(2), [[1, 0], [0, 1]]):
         assert isinstance(f(x), np.ndarray | np.generic)
         assert_array_equal(f(x), f(tb.Tensor(np.eye(2))).numpy())
+
+
+def test_a_tuple_inside_an_index_picks_rows():
+    t = tb.Tensor(np.zeros((3, 2)), requires_grad=True)
+    t[(0, 1, 1),].sum().backward()
+    assert t.grad.tolist() == [[1, 1], [2, 2], [0, 0]]
+    u = tb.Tensor(np.zeros((3, 2)))
+    u[(0, 1),] = 5
+    assert u.tolist() == [[5, 5], [5, 5], [0, 0]]

@@ -22,7 +22,7 @@ def apply_rules(node: Node, g: Array, wanted: Order, out: Array, args: Sequence[
     assert op is not None
     shares = {}
     if op.joint_rule:
-        needs = [*map(wanted.__contains__, node.parents)]
+        needs = [parent in wanted for parent in node.parents]
         together = op.joint_rule(needs, g, out, *args, **options)
         for position, need in enumerate(needs):
             if need:
@@ -40,8 +40,9 @@ def propagate(order: Order, seed: Array, step: Step = apply_rules, keep: bool = 
 
     Large gradients of tensors that nobody holds are dropped once used, unless `keep` is set.
     """
-    grads = {next(iter(order)): seed}
-    patches: dict[Node, list[Patch]] = {}
+    root = next(iter(order))
+    grads = {root: seed}
+    patches: dict[Node, list[Patch]] = {}  # shares for a few entries only, from indexing; skip these at first
     for node, goes_on in order.items():
         # Every user of this node came earlier in the order, so all its shares have arrived.
         if patches and node in patches:
@@ -63,6 +64,7 @@ def propagate(order: Order, seed: Array, step: Step = apply_rules, keep: bool = 
                     share.send(parent, patches)
                     continue
                 share = fitted(share, node, position)  # undo broadcasting, so that no rule has to
+            # The chain rule's sum, which is micrograd's `+=`.
             grads[parent] = grads[parent] + share if parent in grads else share
 
         if g.size > SMALL and (isinstance(g, Patch) or (not keep and node.holder() is None)):

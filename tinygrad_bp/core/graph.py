@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Options = dict[str, Any]
 Rule = Callable[..., Array]
 
-next_serial = count().__next__
+next_serial = count().__next__  # numbers the nodes as they are made
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -45,6 +45,7 @@ def nobody() -> None:
 class Node:
     """One use of an op. Edges point only at earlier nodes, so there are no cycles.
 
+    micrograd's `Value` is split in two: a `Tensor` is what you hold, and a `Node` is what the graph keeps.
     A node without an op is a leaf if it requires a gradient, and a constant otherwise.
     """
 
@@ -69,14 +70,15 @@ class Node:
         self.options = options
         self.value = value
         self.serial = next_serial()
-        self.holder: Callable[[], Tensor | None] = nobody  # weakly, the tensor that takes the gradient
+        self.holder: Callable[[], Tensor | None] = nobody  # gives its tensor, or None if that is gone
         self.released = False  # a backward pass has freed its arrays
         self.name: str | None = None
-        self.grad: Value | None = None  # from the latest pass
+        self.grad: Value | None = None  # from the latest pass, for drawings
         self.layer: Node | None = None  # the call of a layer that ends in this node, as one step
 
 
-# The nodes of a backward pass, each before its parents, and whether the pass goes on through each.
+# The nodes of a backward pass, each before its parents, and for each whether to apply its rules (True)
+# or only to collect its gradient (False).
 Order = dict[Node, bool]
 
 
@@ -84,10 +86,10 @@ def topological_order(root: Node, since: int = 0) -> Order:
     """The nodes that `root` depends on and that require a gradient.
 
     A node is always made after its parents, so newest first is a topological order.
-    The search includes nodes older than the serial number `since`, but does not go past them.
+    For `tb.grad`, the search stops at the nodes that are older than the serial number `since`.
     """
     found, seen = [root], {root}
-    for node in found:
+    for node in found:  # the list grows as we walk it
         if node.serial >= since:
             for parent in node.parents:
                 if parent is not None and parent.requires_grad and parent not in seen:
@@ -98,7 +100,7 @@ def topological_order(root: Node, since: int = 0) -> Order:
 
 
 def leading_to(targets: Collection[Node], order: Order) -> Order:
-    """The part of `order` through which a gradient can reach one of `targets`."""
+    """For `tb.grad`: the part of `order` through which a gradient can reach one of `targets`."""
     useful = set(targets)
     for node in reversed(order):
         if order[node] and not useful.isdisjoint(node.parents):

@@ -26,7 +26,7 @@ class Changes(TypedDict, total=False):
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        # A context variable keeps asyncio's tasks apart. One for each thread cannot be inherited by another.
+        # A context variable keeps asyncio's tasks apart. A new thread starts with the defaults.
         self.modes = ContextVar("modes", default=Modes())  # noqa: B039 (a NamedTuple is immutable)
 
 

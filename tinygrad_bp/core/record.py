@@ -17,13 +17,16 @@ from .views import note_if_view
 def declare(
     forward: Callable[..., Array], *rules: Rule | None, name: str = "", **traits: Any
 ) -> Callable[..., Array]:
-    """Turn a forward function and its rules into a function of tensors. `traits` are `Op`'s other fields."""
+    """Make a function of tensors, as in `multiply = declare(np.multiply, rule_for_a, rule_for_b)`.
+
+    `traits` are `Op`'s other fields.
+    """
     if isinstance(forward, np.ufunc) and forward.signature is None:
         traits["elementwise"] = True
     op = Op(name or forward.__name__, forward, rules, **traits)
 
     def apply(*operands: Array, **options: Any) -> Array:
-        # Every op runs through these three lines, so an interpreter here sees them all.
+        # Every op runs through these lines. jit and vmap step in as the interpreter; normally there is none.
         recording, _, interpreter = this_thread.modes.get()
         if interpreter is not None:
             return interpreter.apply(op, [*map(stacked, operands)], options)
@@ -41,7 +44,7 @@ def record(op: Op, operands: Sequence[Array], options: Options, recording: bool)
     requires_grad = has_arrays = False
     for operand in operands:
         if isinstance(operand, Tensor):
-            if operand._sharing is not None:
+            if operand._sharing is not None:  # only for views; see views.py
                 operand._sharing.before_reading()
             args.append(operand._value)
             parents.append(operand._node)
@@ -68,7 +71,7 @@ def record(op: Op, operands: Sequence[Array], options: Options, recording: bool)
     if first_tensor is None:
         return out
     if type(out) is not np.float64 and (type(out) is not np.ndarray or out.dtype.kind != "f"):
-        out = as_result(out)
+        out = as_result(out)  # floats, the usual case, need no conversion
         requires_grad = requires_grad and out.dtype.kind == "f"  # only floats have gradients
 
     if not requires_grad:
@@ -77,6 +80,6 @@ def record(op: Op, operands: Sequence[Array], options: Options, recording: bool)
         result = wrap(out, Node(True, op, parents, args, options, out))
     else:
         raise wrong_number_of_rules(op, len(args))
-    if out.base is not None:
+    if out.base is not None:  # NumPy returned a view
         note_if_view(result, first_tensor, op, options, is_alone=len(args) == 1)
     return result

@@ -1,6 +1,7 @@
 """`Tensor`: a handle on a value, and on the node that made it.
 
 Values and nodes never change. In-place syntax only points the handle at new ones.
+Its operators, such as `+` and `*`, are in dispatch.py.
 """
 
 from __future__ import annotations
@@ -71,7 +72,7 @@ class Tensor(Writable):
         if not root.requires_grad:
             raise no_gradient()
         seed, order = seed_for(self._read(), grad), topological_order(root)
-        grads = gradients(order, seed, keep=retain_graph)
+        grads = gradients(order, seed, keep=retain_graph)  # `propagate`, and once more after a NaN
         with _ACCUMULATING:
             for node, went_through in order.items():
                 g = grads.get(node)
@@ -129,10 +130,12 @@ class Tensor(Writable):
         return wrap(self._read(), Node(False))
 
     def _resolved(self) -> Tensor:
+        """This tensor, unless jit or checkpoint has put another in its place."""
         interpreter = this_thread.modes.get().interpreter
         return self if interpreter is None else interpreter.resolve(self)
 
     def _read(self) -> Value:
+        """The value, after a check that no write through a view has made it stale."""
         if interpreter := this_thread.modes.get().interpreter:
             self = interpreter.resolve(self)
         if self._sharing is not None:

@@ -26,7 +26,9 @@ def restore_axes(reduced: Array, x: Array, axis: Any = None, keepdims: bool = Fa
 
 
 def count(x: Array, axis: Any) -> int:
-    return math.prod(x.shape[i] for i in axes_of(axis, x.ndim)) if x.ndim else 1
+    if type(axis) is tuple and x.shape:
+        return math.prod(map(x.shape.__getitem__, axis))
+    return math.prod(x.shape) if axis is None or not x.shape else x.shape[axis]
 
 
 def into_last_axis(x: Array, axis: Any) -> Array:

@@ -132,7 +132,7 @@ def reusing(own: Array, ufunc: np.ufunc, *operands: Array) -> Array:
 
 def plus(own: Array, term: Array) -> Array:
     """`own + term`, in the memory of `own` if that is large, since nobody else needs it."""
-    if type(own) is np.ndarray and own.size > 4096 and broadcasts(np.shape(term), own.shape):
+    if type(own) is np.ndarray and own.size > 4096 and broadcasts(getattr(term, "shape", ()), own.shape):
         return reusing(own, np.add, own, term)
     return own + term
 

@@ -41,7 +41,8 @@ def never_repeats(index: Any) -> bool:
 def written(x: Value, index: Any, values: Array, add: bool, overwrite: bool = False) -> Value:
     """x with `values` put or added at `index`. Unless it may `overwrite` x, it makes a copy."""
     x = x if overwrite else np.array(x, order="C" if add else "K")
-    index = index[0] if type(index) is tuple and len(index) == 1 else index
+    if type(index) is tuple and len(index) == 1 and type(index[0]) is np.ndarray:
+        index = index[0]
     if not add:
         x[index] = values
     elif never_repeats(index):

@@ -1,28 +1,19 @@
-"""Layer and batch normalisation. Their three small ops halve the number of arrays that they make."""
+"""Layer and batch normalisation. With rules of their own, they make a third as many arrays."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...core import Array, declare, no_grad
+from ...core import Array, Node, Tensor, declare, no_grad
+from ...core.access import value_of
 from ...core.arrays import rarely
 from ...core.shares import in_dtype, working_dtype
 from ...core.sums import accurate_sum
+from ...core.tensor import wrap
 from ...ops.reductions import centred, count, sum_of_product
-from ...ops.registry import floating, in_float32, plus, tensor_for_tensor
+from ...ops.registry import floating, in_float32, plus, reusing, tensor_for_tensor
 from .calls import drawn_whole
-
-_centre = declare(
-    lambda x, axes: centred(x, axes),
-    lambda g, out, x, axes: g - accurate_sum(g, axes, keepdims=True) / count(x, axes),
-    name="centre",
-)
-_mean_square = declare(
-    lambda x, axes: sum_of_product(x, x, axes) / count(x, axes),
-    lambda g, out, x, axes: x * (g * 2 / count(x, axes)),
-    name="mean_square",
-)
 
 
 def _scale_rule(
@@ -48,6 +39,45 @@ def _inverse_root(variance: Array, eps: float) -> Array:
     return (variance + eps) ** -0.5
 
 
+def _statistics(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """x − mean(x), and the variance."""
+    deviations = centred(x, axes)
+    return deviations, sum_of_product(deviations, deviations, axes) / count(x, axes)
+
+
+def _normalise_rule(
+    needs: list[bool], g: Array, out: Array, x: Array, *others: Array, axes: tuple[int, ...], eps: float
+) -> list[Array]:
+    deviations, inverse, scale, _ = others
+    if isinstance(x, Tensor):  # a higher derivative needs to know how these depend on x
+        deviations, variance = _statistics(x, axes)
+        inverse = _inverse_root(variance, eps)
+    to_scale, to_shift = sum_of_product(g, deviations, axes) * inverse, accurate_sum(g, axes, keepdims=True)
+    if not needs[0]:
+        return [None, None, None, to_scale, to_shift]
+    # g, less the parts that would only change the mean or the variance.
+    n = count(x, axes)
+    to_x = plus(plus(deviations * (to_scale * inverse / -n), g), to_shift / -n)
+    return [reusing(to_x, np.multiply, to_x, inverse * scale), None, None, to_scale, to_shift]
+
+
+# The deviations and the inverse root of their variance are constants that the caller has found from x.
+_normalise = declare(
+    lambda x, deviations, inverse, scale, shift, axes, eps: plus(deviations * (inverse * scale), shift),
+    joint_rule=_normalise_rule,
+    name="normalise",
+)
+
+
+def _normalised(x: Array, axes: tuple[int, ...], eps: float, scale: Any, shift: Any) -> tuple[Array, Array]:
+    """x with the mean `shift` and the standard deviation `scale` over `axes`, and its plain variance."""
+    deviations, variance = _statistics(value_of(x), axes)
+    found = [deviations, _inverse_root(variance, eps)]
+    if isinstance(x, Tensor):  # or the engine would copy them
+        found = [wrap(array, Node(False)) for array in found]
+    return _normalise(x, *found, scale, shift, axes=axes, eps=eps), variance
+
+
 def _scaled_and_shifted(x: Array, scale: Any, shift: Any) -> Array:
     if scale is None:
         return x if shift is None else x + shift
@@ -65,10 +95,7 @@ def layer_norm(
     if x.shape[-len(shape) :] != shape:
         raise ValueError(f"layer_norm needs an input whose shape ends in {shape}, not {x.shape}")
     axes = tuple(range(x.ndim - len(shape), x.ndim))
-    deviations = _centre(x, axes=axes)
-    return _scaled_and_shifted(
-        _scale(deviations, _inverse_root(_mean_square(deviations, axes=axes), eps)), weight, bias
-    )
+    return _scaled_and_shifted(_normalised(x, axes, eps, 1.0, 0.0)[0], weight, bias)
 
 
 @tensor_for_tensor
@@ -91,19 +118,20 @@ def batch_norm(
         raise ValueError(f"batch_norm has {channels} channels, which axis 1 of {x.shape} does not match")
     if not training and (running_mean is None or running_var is None):
         raise ValueError("batch_norm needs running statistics, or training=True to use the batch's")
-    axes, per_channel = (0, *range(2, x.ndim)), (-1,) + (1,) * (x.ndim - 2)
+    axes, per_channel = (0, *range(2, x.ndim)), (1, -1) + (1,) * (x.ndim - 2)
     n = count(x, axes)
     if training and n < 2:
         raise ValueError(
             f"batch_norm needs more than one value per channel to train, not {x.shape}; use eval()"
         )
-    deviations = _centre(x, axes=axes) if training else x - running_mean.reshape(per_channel)
-    variance = _mean_square(deviations, axes=axes).ravel() if training else running_var
-    if training and running_mean is not None:
+    scale = 1.0 if weight is None else weight.reshape(per_channel)
+    shift = 0.0 if bias is None else bias.reshape(per_channel)
+    if not training:
+        inverse = _inverse_root(running_var.reshape(per_channel), eps)
+        return _scale(x - running_mean.reshape(per_channel), inverse * scale, shift)
+    out, variance = _normalised(x, axes, eps, scale, shift)
+    if running_mean is not None:
         with no_grad():
-            running_mean += momentum * (x.mean(axis=axes) - running_mean)
-            running_var += momentum * (variance * (n / (n - 1)) - running_var)
-    scale = _inverse_root(variance, eps) * (1 if weight is None else weight)
-    return _scaled_and_shifted(
-        deviations, *(None if v is None else v.reshape(per_channel) for v in (scale, bias))
-    )
+            running_mean += momentum * (accurate_sum(value_of(x), axes) / n - value_of(running_mean))
+            running_var += momentum * (variance.ravel() * (n / (n - 1)) - value_of(running_var))
+    return out
