@@ -14,6 +14,8 @@ _INFIX = {
     "not_equal": ("!=", COMPARE),
 }  # fmt: skip
 _PREFIX = {"negative": "-", "invert": "~"}
+# How tightly the two operands must bind, for the operators that do not group from the left.
+_SIDES = {POWER: (ATOM, SIGN), COMPARE: (OR, OR)}
 
 
 class Term(NamedTuple):
@@ -32,8 +34,8 @@ def applied(name: str, operands: Sequence[Term], callee: str = "", options: Sequ
     """With Python's operator for the ufunc of this name if there is one, and otherwise as a call."""
     if name in _INFIX and len(operands) == 2 and not options:
         (sign, binding), (left, right) = _INFIX[name], operands
-        sides = {POWER: (ATOM, SIGN), COMPARE: (OR, OR)}.get(binding, (binding, binding + 1))
-        return Term(f"{left.within(sides[0])} {sign} {right.within(sides[1])}", binding)
+        on_left, on_right = _SIDES.get(binding, (binding, binding + 1))
+        return Term(f"{left.within(on_left)} {sign} {right.within(on_right)}", binding)
     if name in _PREFIX and len(operands) == 1 and not options:
         return Term(_PREFIX[name] + operands[0].within(POWER), SIGN)
     return Term(f"{callee or name}({', '.join([*(term.text for term in operands), *options])})")
@@ -50,11 +52,17 @@ def indexed(term: Term, index: Any, write: Callable[[Any], str]) -> Term:
         bounds = ("" if bound is None else write(bound) for bound in (item.start, item.stop, item.step))
         return ":".join(bounds).removesuffix(":")
 
-    parts = index if type(index) is tuple and index else [index]
-    comma = "," * (len(parts) == 1 and type(parts[0]) is tuple and parts is index)
-    return Term(f"{term.within(ATOM)}[{', '.join(map(part, parts))}{comma}]")
+    if type(index) is not tuple or not index:
+        inside = part(index)
+    elif len(index) == 1 and type(index[0]) is tuple:  # x[(0, 1),] is not x[(0, 1)]
+        inside = f"{part(index[0])},"
+    else:
+        inside = ", ".join(map(part, index))
+    return Term(f"{term.within(ATOM)}[{inside}]")
 
 
 def listed(items: Sequence[Any], write: Callable[[Any], str]) -> str:
     inside = ", ".join(map(write, items))
-    return f"[{inside}]" if isinstance(items, list) else f"({inside}{',' * (len(items) == 1)})"
+    if isinstance(items, list):
+        return f"[{inside}]"
+    return f"({inside},)" if len(items) == 1 else f"({inside})"

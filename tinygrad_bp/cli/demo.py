@@ -60,9 +60,8 @@ def _backpropagate() -> tuple[Tensor, list[float]]:
 
 
 def _compare_deltas() -> None:
-    by_hand = oracles.per_neuron(
-        oracles.X, oracles.TARGET, [oracles.W1, oracles.W2], [oracles.B1, oracles.B2]
-    )
+    weights, biases = [oracles.W1, oracles.W2], [oracles.B1, oracles.B2]
+    by_hand = oracles.per_neuron(oracles.X, oracles.TARGET, weights, biases)
     formulas = [f"a{j}(1 − a{j})(w₈{j}δ₈ + w₉{j}δ₉)" for j in "₄₅₆₇"]
     formulas += [f"y{k}(1 − y{k})(t{k} − y{k})" for k in "₈₉"]
     labels = [_legible(f"δ{j} = {formula}") for j, formula in zip("₄₅₆₇₈₉", formulas)]

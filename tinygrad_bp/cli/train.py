@@ -28,15 +28,18 @@ def train(
     earlier = Checkpoint.read(resume) if resume else None
     if earlier:
         _check_continues(earlier, overrides)
-    settings = _settings(
-        earlier.settings if earlier else RECIPES[overrides.get("recipe", "modern")], overrides
-    )
+    base = earlier.settings if earlier else RECIPES[overrides.get("recipe", "modern")]
+    settings = _settings(base, overrides)
     if save:
         check_destination(save, resume)
     if data is None:
         data = earlier.data if earlier else "digits"
-    source = data if data in BUILT_IN else str(expanded(data).absolute())
-    train_set, test_set = BUILT_IN[data]() if data in BUILT_IN else datasets.mnist(source)
+    if data in BUILT_IN:
+        source = data
+        train_set, test_set = BUILT_IN[data]()
+    else:
+        source = str(expanded(data).absolute())
+        train_set, test_set = datasets.mnist(source)
     checksum = _checksum(train_set, test_set)
     if earlier and checksum != earlier.data_checksum:
         raise ValueError(f"{resume} was trained on other data than {data} holds; it read {earlier.data}")
@@ -60,7 +63,8 @@ def train(
         store(history)
         print(f"epoch {len(history.loss)}/{settings.epochs}: {history.summary()}")
 
-    state, progress = earlier.state if earlier else None, sys.stderr.isatty()
+    state = earlier.state if earlier else None
+    progress = sys.stderr.isatty()
     try:
         history = fit_recipe(
             settings, train_set, validation=test_set, on_epoch=after_epoch, resume=state, progress=progress
@@ -69,10 +73,9 @@ def train(
         if latest is None:
             raise
         options = _as_options({"resume": latest, "save": save, "epochs": settings.epochs})
-        # run.py starts the command from an environment that is not on PATH.
-        program = (
-            "tinygrad-bp" if shutil.which("tinygrad-bp") else f"{_quoted(sys.executable)} -m tinygrad_bp"
-        )
+        program = "tinygrad-bp"
+        if not shutil.which(program):  # run.py starts the command from an environment that is not on PATH
+            program = f"{_quoted(sys.executable)} -m tinygrad_bp"
         raise KeyboardInterrupt(f"continue with: {program} train {options}") from None
     if latest != save:  # no epoch was left to run
         store(history)

@@ -40,7 +40,8 @@ def _find_files(root: Path) -> list[Path]:
     """The four IDX files under `root`, or else its one mnist.npz."""
     # A set comes whole from one folder, so that two data sets are never mixed.
     folders = [root, root / "raw", root / "MNIST" / "raw"]
-    found, folder = max(((_idx_files_in(each), each) for each in folders), key=lambda pair: len(pair[0]))
+    folder = max(folders, key=lambda each: len(_idx_files_in(each)))
+    found = _idx_files_in(folder)
     missing = [name for name in IDX_NAMES if name not in found]
     if not missing:
         return list(found.values())

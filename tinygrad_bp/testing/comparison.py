@@ -185,9 +185,13 @@ def _probes(slopes: Slopes, index: int, grad: Array, rng: np.random.Generator) -
     sizes, faults = np.abs(grad), 0  # `argmax` finds a NaN first, and `argmin` an entry that was forgotten
     for entry in dict.fromkeys([sizes.argmax(), sizes.argmin(), *rng.choice(grad.size, SAMPLE)]):
         yield (single := probe([entry]))
-        if (faults := faults + (single.verdict == "wrong")) == 3:  # enough for a hint
-            return
-    for _ in range(0 if faults else DIRECTIONS):
+        if single.verdict == "wrong":
+            faults += 1
+        if faults == 3:  # enough for a hint
+            break
+    if faults:
+        return
+    for _ in range(DIRECTIONS):
         suspects, weights = np.arange(grad.size), random_weights(rng, (grad.size,), 0.5, 1)
         yield (along := probe(suspects, weights))
         if along.verdict == "wrong":

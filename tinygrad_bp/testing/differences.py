@@ -105,8 +105,10 @@ class Slopes:
             # A slope near zero has no relative error to speak of, so the rest of the gradient sets the bar.
             if _confirms(best, claim, 1e-9 * max(scale, 1)):
                 return "right", best
-            sharper = (e for e in self._longer(index, direction, best) if _confirms(e, claim, 0))
-            return next((("right", estimate) for estimate in sharper), ("inconclusive", best))
+            for estimate in self._longer(index, direction, best):
+                if _confirms(estimate, claim, 0):
+                    return "right", estimate
+            return "inconclusive", best
         in_doubt = (
             # Long steps can stride over jumps and ripples, so the shortest must find the function smooth.
             not all(map(self._is_settled, estimates[-3:]))
@@ -137,13 +139,10 @@ class Slopes:
         """Whether slopes fail to add up, as for the median of three equal numbers, flat along each axis."""
         rng = np.random.default_rng(0)
         aside = [rng.uniform(-0.1, 0.1, x.shape) * np.minimum(np.abs(x) + (x == 0), 1) for x in self.point]
-        oblique = [
-            self.estimate(
-                {i: sign * tilt + (direction if i == index else 0) for i, tilt in enumerate(aside)},
-                straight.step,
-            ).value
-            for sign in (1, -1)
-        ]
+        oblique = []
+        for sign in (1, -1):
+            tilted = {i: sign * tilt + (direction if i == index else 0) for i, tilt in enumerate(aside)}
+            oblique.append(self.estimate(tilted, straight.step).value)
         return abs(sum(oblique) / 2 - straight.value) > MARGIN * straight.bound + gap / 1e4
 
 
@@ -169,8 +168,7 @@ def _steps(sizes: Array) -> Iterator[float]:
     """The likeliest step, then a ladder: `log` needs steps in proportion to x, and `sin` does not."""
     top = max(float(sizes.max()), 1)
     yield LIKELIEST_STEP * top
-    bottom = max(
-        math.exp(-22) * float(sizes.min(where=sizes > 0, initial=1)), 1e4 * EPSILON * sizes.max(), 1e-300
-    )
+    smallest = float(sizes.min(where=sizes > 0, initial=1))
+    bottom = max(math.exp(-22) * smallest, 1e4 * EPSILON * sizes.max(), 1e-300)
     rungs = min(int(math.log10(top) - math.log10(bottom)), 24)
     yield from np.geomspace(math.exp(-3.5) * top, bottom, rungs).tolist()

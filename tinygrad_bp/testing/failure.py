@@ -32,12 +32,9 @@ def wrong_gradient(
 
     if culprit := outcome.culprit:
         alone = culprit.problem
-        faulty = [
-            f", argument {culprit.positions[i]}"
-            for i in culprit.found.having("wrong")
-            if i < len(alone.point)
-        ]
-        heading = f"in op `{culprit.name}`{''.join(faulty[:1])}"
+        heading = f"in op `{culprit.name}`"
+        if faulty := [i for i in culprit.found.having("wrong") if i < len(alone.point)]:
+            heading += f", argument {culprit.positions[faulty[0]]}"
         own, quoted = messages.explained(culprit.found, len(alone.point), seed, batch_size)
         lesson = messages.lesson(culprit.found.results() | own)
         inputs = messages.case(alone.names, alone.point)
@@ -51,10 +48,12 @@ def wrong_gradient(
         if not (problem.gradient or outcome.last.error):
             lesson.append(_why_no_op_is_named(outcome))
 
-    lesson += ["the examples pass, so the fault shows only for some values or shapes"] * examples_pass
+    if examples_pass:
+        lesson.append("the examples pass, so the fault shows only for some values or shapes")
     lines = [f"Wrong gradient {heading}, order {order}", *lesson, *case, *messages.upstream(quoted)]
     error = WrongGradient("\n  ".join(lines + reproduction(call, problem.point, order, seed)), results)
-    error.__cause__ = _from_the_users_frame(outcome.last.error)
+    if outcome.last.error:
+        error.__cause__ = _from_the_users_frame(outcome.last.error)
     return error
 
 
@@ -68,11 +67,8 @@ def _why_no_op_is_named(outcome: Outcome) -> str:
     return "hint: no op is wrong on its own; does .detach(), .data, .item() or .numpy() cut the graph?"
 
 
-def _from_the_users_frame(error: Exception | None) -> Exception | None:
-    while (
-        error
-        and (entry := error.__traceback__)
-        and entry.tb_frame.f_globals.get("__package__") == __package__
-    ):
-        error.__traceback__ = entry.tb_next
-    return error
+def _from_the_users_frame(error: Exception) -> Exception:
+    entry = error.__traceback__
+    while entry and entry.tb_frame.f_globals.get("__package__") == __package__:
+        entry = entry.tb_next
+    return error.with_traceback(entry)

@@ -10,9 +10,8 @@ def hint(found: Comparison, index: int, batch_size: int | None) -> str:
     """The likely cause of the fault in one array's gradient, or "" if none fits."""
     grad, shape = found.grads[index], found.problem.point[index].shape
     if grad is None:
-        return "return its gradient, in the arguments' order" + ", or skip it if it is an option" * (
-            not shape
-        )
+        advice = "return its gradient, in the arguments' order"
+        return advice if shape else f"{advice}, or skip it if it is an option"
     if grad.shape != shape:
         return _shape_hint(grad.shape, shape)
     probes = found.probes[index]
@@ -27,7 +26,7 @@ def hint(found: Comparison, index: int, batch_size: int | None) -> str:
     if is_square and all(_fits(grad.mT[probe.entry], probe) for probe in probes if probe.entry):
         return "transposed"
     largest = max(wrong, key=lambda probe: abs(probe.claim))
-    factor = largest.claim and largest.estimate.value / largest.claim
+    factor = largest.estimate.value / largest.claim if largest.claim else 0
     # Any one wrong number is off by some factor, so the factor must hold at other points too.
     if abs(factor) > 1e-9 and all(_fits(factor * p.claim, p) for p in chain(probes, elsewhere(found, index))):
         return _factor_hint(factor, batch_size)
@@ -52,12 +51,10 @@ def _shape_hint(got: tuple[int, ...], needed: tuple[int, ...]) -> str:
 
 def _factor_hint(factor: float, batch_size: int | None) -> str:
     for ratio, fault, slip in [
-        (factor, "too small", "a mean where a sum"),
-        (1 / factor, "too large", "a sum where a mean"),
+        (factor, "too small", "a mean where a sum belongs"),
+        (1 / factor, "too large", "a sum where a mean belongs"),
     ]:
         if batch_size and math.isclose(ratio, batch_size, rel_tol=1e-4):
-            advice = (
-                f"is there {slip} belongs?" if batch_size > 2 else "try a larger batch to rule out chance"
-            )
+            advice = f"is there {slip}?" if batch_size > 2 else "try a larger batch to rule out chance"
             return f"{fault} by a factor of {batch_size}, the batch size; {advice}"
     return f"off by a factor of {factor:.5g}"

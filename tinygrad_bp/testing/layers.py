@@ -35,17 +35,17 @@ class Layer(Call):
         if unknown := [name for name in self.skip if name not in (*self.signature, *self.names)]:
             raise ValueError(f"cannot skip {unknown[0]!r}: the arguments are {', '.join(self.signature)}")
         self.paths = [path for path, _ in leaves_with_paths(self.args)]
-        return [
-            slot
-            for slot, (path, leaf) in enumerate(zip(self.paths, self.leaves))
-            # A number in a dict, as in {"eps": 1e-5}, is an option.
-            if (_is_float_array(leaf) if isinstance(self.args[path[0]], dict) else holds_floats(leaf))
-            and not self._is_excluded(slot)
-        ]
+        slots = []
+        for slot, (path, leaf) in enumerate(zip(self.paths, self.leaves)):
+            is_option = isinstance(self.args[path[0]], dict) and not _is_float_array(leaf)  # {"eps": 1e-5}
+            if holds_floats(leaf) and not is_option and not self._is_excluded(slot):
+                slots.append(slot)
+        return slots
 
     def _is_excluded(self, slot: int) -> bool:
         """Whether a leaf is named in `skip`, or sits among options, as in {"mode": "test", "mean": mean}."""
-        arg = self.args[position := self.paths[slot][0]]
+        position = self.paths[slot][0]
+        arg = self.args[position]
         has_mode = isinstance(arg, dict) and any(isinstance(item, str) for item in arg.values())
         return has_mode or self.names[slot] in self.skip or self.signature[position] in self.skip
 

@@ -52,9 +52,12 @@ def _finding(found: Comparison, index: int) -> str:
         (probe for probe in found.probes[index] if probe.verdict == "wrong"),
         key=lambda p: (p.entry is not None, float(f"{abs(p.claim - p.estimate.value):.3g}")),
     )
-    place = " along a random direction" if entry is None else str(list(entry)) if entry else ""
+    if entry is None:
+        name += " along a random direction"
+    elif entry:
+        name += str(list(entry))
     numerical = f"{_number(estimate.value)} ± {estimate.bound:.0e}"
-    return f"{name}{place}: backward gave {_number(claim)}, numerical {numerical}"
+    return f"{name}: backward gave {_number(claim)}, numerical {numerical}"
 
 
 def _number(value: float) -> str:
@@ -92,7 +95,8 @@ def listed(items: Sequence[str]) -> str:
     count = len(items)
     while count > 1 and len(", ".join(items[:count])) > WIDEST:
         count -= 1
-    return ", ".join(items[:count]) + f" and {len(items) - count} more" * (count < len(items))
+    shown = ", ".join(items[:count])
+    return f"{shown} and {len(items) - count} more" if count < len(items) else shown
 
 
 def _summary(x: Array) -> str:

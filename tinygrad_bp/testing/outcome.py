@@ -117,10 +117,8 @@ def _first_failure(problem: Problem, order: int, seed: int, brief: bool = True) 
 
 def _culprit(problem: Problem, order: int, seed: int, brief: bool) -> Culprit | None:
     for node in problem.graph():
-        can_rerun = any(node.parents) and not any(
-            isinstance(x, Forgotten | StandIn) for x in (node.value, *node.args)
-        )
-        if node.op is None or node.op.is_graph or not can_rerun:
+        lacks_numbers = any(isinstance(x, Forgotten | StandIn) for x in (node.value, *node.args))
+        if node.op is None or node.op.is_graph or lacks_numbers or not any(node.parents):
             continue
         alone, positions = of_node(node)
         if found := _first_failure(alone, order, seed, brief):
@@ -136,9 +134,9 @@ def _spoilt(problem: Problem, found: Comparison, order: int, seed: int) -> set[i
 
     Underflow alone is no excuse: a masked softmax underflows everywhere, and its rule can still be wrong.
     """
-    spoilt = set(range(len(found.problem.point)))
     if not (leaves_range(problem) or is_staircase(problem)):
         return set()
+    spoilt = set(range(len(found.problem.point)))
     with suppress(Exception):  # the function need not be defined there
         if again := _first_failure(tamed(problem), order, seed):
             spoilt -= set(again.wrong)

@@ -165,7 +165,8 @@ class Call:
 
     def refuse_side_effects(self, point: Sequence[Array]) -> None:
         first = self.problem.flat_outputs(point)
-        for _ in range(TRIES if self.gradient and point is self.problem.point else 1):
+        tries = TRIES if self.gradient and point is self.problem.point else 1
+        for _ in range(tries):
             if not np.array_equal(first, self.problem.flat_outputs(point), equal_nan=True):
                 raise ValueError(
                     f"{'forward' if self.is_layer else 'the function'} gave two results for the same "
@@ -280,4 +281,6 @@ def _parameter_names(f: Function, count: int) -> list[str]:
     except ValueError:  # some of NumPy's functions have no signature
         parameters = []
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return [names[i] if i < len(names) else "x" if count == 1 else f"arg{i}" for i in range(count)]
+    if count == 1 and not names:
+        return ["x"]
+    return [names[i] if i < len(names) else f"arg{i}" for i in range(count)]

@@ -148,21 +148,22 @@ def _search(
 
 def _extremes(start: Sequence[Array], intervals: list[Interval], can_reshape: bool) -> Iterator[list[Array]]:
     """Points that a random search must not be left to miss: tiny, huge, and each argument broadcast."""
-    shapes = [x.shape for x in start]
+    shapes = _shapes(start)
     plans = [(scale, shapes) for scale in (1e-6, -1e-6, 1e3, -1e3)]
-    for i in range(len(start) if can_reshape else 0):
-        plans += [(1, [*shapes[:i], new, *shapes[i + 1 :]]) for new in ((), (1,), (2, *shapes[i]))]
+    if can_reshape:
+        for i, shape in enumerate(shapes):
+            plans += [(1, (*shapes[:i], new, *shapes[i + 1 :])) for new in ((), (1,), (2, *shape))]
     for scale, plan in plans:
         yield [_into(scale * np.resize([1.0, 2.0, 4.0], s), *bounds) for s, bounds in zip(plan, intervals)]
 
 
 def _intervals(call: Call, domain: Domain) -> list[Interval]:
     """The bounds of each variable."""
-    given: list[Any] = [None if callable(domain) else domain] * len(call.args)
-    given = domain if isinstance(domain, list) else given
-    if len(given) != len(call.args) or not all(
-        bounds is None or (np.shape(bounds) == (2,) and bounds[0] < bounds[1]) for bounds in given
-    ):
+    if callable(domain):
+        domain = None
+    given: list[Any] = domain if isinstance(domain, list) else [domain] * len(call.args)
+    is_valid = (bounds is None or (np.shape(bounds) == (2,) and bounds[0] < bounds[1]) for bounds in given)
+    if len(given) != len(call.args) or not all(is_valid):
         raise ValueError(
             f"`domain` must be a tuple (low, high), a list with that or None for each of the "
             f"{len(call.args)} arguments, or a function of the arguments; got {domain!r}"
@@ -184,7 +185,8 @@ def _accepted_shapes(call: Call, random: Random) -> list[Shapes]:
         varied = []
         for shape in original:
             full = [1 if random.random() < chance else n for n in (*batch, *(resized[n] for n in shape))]
-            varied.append(tuple(full[random.randint(0, len(full)) if random.random() < chance else 0 :]))
+            dropped = random.randint(0, len(full)) if random.random() < chance else 0
+            varied.append(tuple(full[dropped:]))
         if sum(map(math.prod, varied)) <= max(24, sum(x.size for x in start)):
             candidates.add(tuple(varied))
     accepted = {shapes for shapes in candidates if call.accepts([*map(np.resize, start, shapes)])}

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Array, Tensor
+from ..expressions import listed
 from .layers import Layer
 from .problem import Call
 
@@ -24,14 +25,21 @@ def reproduction(call: Call, point: Sequence[Array], order: int, seed: int) -> l
     if call.stored or sum(x.size for x in point) > LONGEST:
         return []
     writer = _Writer()
-    keywords: dict[str, Any]
+    keywords: dict[str, Any] = {}
     if isinstance(call, Layer):
         check, functions = "check_layer", {"forward": call.f, "backward": call.gradient}
-        keywords = {**call.options, **({"skip": call.skip} if call.skip else {}), "max_examples": 0}
+        keywords |= call.options
+        if call.skip:
+            keywords["skip"] = call.skip
+        keywords["max_examples"] = 0
     else:
         check, functions = "gradcheck", {"f": call.f}
-        keywords = {"gradient": call.gradient} if call.gradient else {"order": order} if order > 1 else {}
-    keywords |= {"seed": seed} if seed else {}
+        if call.gradient:
+            keywords["gradient"] = call.gradient
+        if order > 1:
+            keywords["order"] = order
+    if seed:
+        keywords["seed"] = seed
     parts = [writer.named(function, role) for role, function in functions.items()]
     parts += [writer.source(arg, name) for name, arg in zip(call.signature, arguments)]
     parts += [f"{key}={writer.source(value, key)}" for key, value in keywords.items()]
@@ -67,7 +75,7 @@ class _Writer:
             return f"{self.imported('tinygrad_bp', 'Tensor')}({self.source(value.numpy(), role)})"
         if isinstance(value, np.ndarray) and value.size <= LONGEST:
             if not value.size or (value.size > 4 and value.dtype == float and not value.any()):
-                dtype = f", '{value.dtype}'" * (value.dtype != float)
+                dtype = "" if value.dtype == float else f", '{value.dtype}'"
                 return f"{self.imported('numpy', 'zeros')}({value.shape}{dtype})"
             return f"{self.imported('numpy', 'array')}({_with_specials(literal(value))})"
         if isinstance(value, np.generic):
@@ -75,8 +83,7 @@ class _Writer:
         if isinstance(value, dict):
             return "{" + ", ".join(f"{key!r}: {self.source(x, role)}" for key, x in value.items()) + "}"
         if type(value) in (list, tuple):
-            items = ", ".join(self.source(item, role) for item in value)
-            return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+            return listed(value, lambda item: self.source(item, role))
         if type(value) is float:
             return _with_specials(repr(value))
         is_plain = value is None or type(value) in (bool, int, str, slice)

@@ -85,9 +85,7 @@ def networks(
 
     sizes = draw(st.lists(st.integers(1, max_width), min_size=2, max_size=max_layers + 1))
     activation, batch = draw(st.sampled_from(activations)), draw(st.integers(1, max_batch))
-    with repeating(
-        get_rng_state()
-    ):  # its initial weights are replaced, and must not use up the caller's draws
+    with repeating(get_rng_state()):  # its first weights are not to use up the caller's random numbers
         model = MLP(sizes, activation, activation, dtype=np.float64)
     model.load_state_dict({name: array(p.shape, -2, 2) for name, p in model.named_parameters()})
     return Network(model, array((batch, sizes[0]), -2, 2), array((batch, sizes[-1]), 0, 1), activation)

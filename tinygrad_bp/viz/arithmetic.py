@@ -90,9 +90,12 @@ def worked(name: str, write: Callable[[Pen], Written], value: float, digits: int
     """A line that checks on a calculator. Where rounding would spoil that, its operands get more digits."""
     result = significant(value, digits)
     unit = 10.0 ** (math.floor(math.log10(abs(value))) + 1 - digits) if value and math.isfinite(value) else 0
-    attempts = (write(_pen(count)) for count in range(digits, 18))
-    fitting = (each for each in attempts if abs(each.value - _rounded(value, digits)) <= 1.49 * unit)
-    written = next(fitting, None) or write(_pen(digits))
+    for count in range(digits, 18):
+        written = write(_pen(count))
+        if abs(written.value - _rounded(value, digits)) <= 1.49 * unit:  # off by at most 1 in the last digit
+            break
+    else:
+        written = write(_pen(digits))
     return Line(name, written.symbols, "" if _bare(written.numbers) == result else written.numbers, result)
 
 

@@ -16,7 +16,7 @@ from ..expressions import Term, applied
 from ..nn.module import Module, stored_tensors
 from ..transforms.wrapping import unwrapped
 from .expressions import MAX_OPERANDS, constant, expression, variable
-from .modules import module_calls
+from .modules import ModuleCall, module_calls
 from .style import shortened
 
 MAX_FOLDED = 8  # ops in one expression
@@ -74,25 +74,25 @@ class Sheet:
         self.root_kind = "loss" if len(outputs) == 1 and outputs[0].size == 1 else "output"
         self.roots = dict.fromkeys(output.node for output in outputs)
         with using(recording=True, interpreter=None):
-            top = _joined(*outputs) if len(outputs) > 1 else outputs[0]
-        self.order = dict.fromkeys(top.node.order()[len(outputs) > 1 :]) | self.roots
+            order = _joined(*outputs).node.order()[1:] if len(outputs) > 1 else outputs[0].node.order()
+        self.order = dict.fromkeys(order) | self.roots
         self.uses = Counter(parent for node in self.order for parent in node.parents if parent)
-        self._dotted = (
-            {p: name for name, p in reversed(stored_tensors(model).items())} if model is not None else {}
-        )
+        self._dotted: dict[Tensor | None, str] = {}
+        self._modules: dict[NodeView, ModuleCall] = {}
+        if model is not None:
+            for name, tensor in stored_tensors(model).items():
+                self._dotted.setdefault(tensor, name)
+            if depth:
+                self._modules = module_calls([*self.order], self.roots, model, depth)
         self._calls = {node: node.layer for node in self.order if node.layer and fold}
-        self._modules = (
-            module_calls([*self.order], self.roots, model, depth) if depth and model is not None else {}
-        )
         self._inside = {step for node in (*self._calls, *self._modules) for step in self._steps_of(node)[1:]}
         self._folded = self._foldable() if fold else set()
         self._cards: dict[Any, Card] = {}
         self.edges: list[Edge] = []
         self._choose(limit)
         self.cards = [*self._cards.values()]  # computed ones are in backward order
-        self.left_out = sum(bool(node.op) for node in self.order) - sum(
-            len(card.steps) for card in self.cards
-        )
+        shown = sum(len(card.steps) for card in self.cards)
+        self.left_out = sum(1 for node in self.order if node.op) - shown
         self._name_the_unnamed()
         for card in self.cards:
             if card.steps:
@@ -122,7 +122,7 @@ class Sheet:
     def _expression(self, node: NodeView) -> Term:
         if call := self._modules.get(node):
             terms = [self.operand(step, position) for step, position in call.inputs]
-            more = ["…"] * (len(terms) > MAX_OPERANDS)
+            more = ["…"] if len(terms) > MAX_OPERANDS else []
             return applied("", terms[:MAX_OPERANDS], f"model.{shortened(call.name, 40)}", more)
         return expression(self._calls.get(node, node), self.operand)
 
@@ -134,11 +134,11 @@ class Sheet:
         sizes: dict[NodeView, int] = {}
         for node in reversed(self.order):
             sizes[node] = 1
-            is_layer = self.ends_layer(node) or node in self._inside or (node.op and node.op.name == "linear")
-            for parent in () if is_layer else node.parents:
-                is_free = parent and parent.op and not parent.name and self.uses[parent] == 1
-                is_free = is_free and parent not in self.roots and parent not in self._modules
-                if parent and is_free and sizes[node] + sizes[parent] <= MAX_FOLDED:
+            if self.ends_layer(node) or node in self._inside or (node.op and node.op.name == "linear"):
+                continue
+            for parent in filter(None, node.parents):
+                needs_card = not parent.op or parent.name or parent in self.roots or parent in self._modules
+                if not needs_card and self.uses[parent] == 1 and sizes[node] + sizes[parent] <= MAX_FOLDED:
                     folded.add(parent)
                     sizes[node] += sizes[parent]
         return folded
@@ -182,20 +182,16 @@ class Sheet:
         return self._cards[key]
 
     def _name(self, node: NodeView | None) -> str:
-        holder = node and node.tensor
-        return shortened(self._dotted.get(holder) or (node and node.name) or "", 80)  # type: ignore[arg-type]
+        return shortened(self._dotted.get(node.tensor) or node.name or "", 80) if node else ""
 
     def _name_the_unnamed(self) -> None:
         taken = {card.name for card in self.cards}
         root = self.cards[0]
         if len(self.roots) == 1 and root.steps and not root.name and self.root_kind not in taken:
             root.name = self.root_kind
-        counters = {prefix: count(1) for prefix in _PREFIXES.values()}
+        unused = {prefix: _numbered(prefix, taken) for prefix in _PREFIXES.values()}
         for card in reversed(self.cards):
-            prefix = _PREFIXES[card.kind]
-            while not card.name:
-                name = f"{prefix}{next(counters[prefix])}"
-                card.name = "" if name in taken else name
+            card.name = card.name or next(unused[_PREFIXES[card.kind]])
 
     def term(self, node: NodeView) -> Term:
         """What a node is called, or else how it was computed."""
@@ -214,6 +210,10 @@ class Sheet:
         if card := self._cards.get((step, position)):
             return variable(card.name)
         return constant(arg) if _is_number(arg) else Term("array")
+
+
+def _numbered(prefix: str, taken: set[str]) -> Iterator[str]:
+    return (f"{prefix}{n}" for n in count(1) if f"{prefix}{n}" not in taken)
 
 
 def _is_number(arg: Array) -> bool:

@@ -19,11 +19,14 @@ def constant(value: Any) -> Term:
     return number(f"{float(value):g}")
 
 
-def entry_of(array: Array, index: Index, digits: int) -> Term:
-    """The number that broadcasting puts at `index`."""
+def own_index(array: Array, index: Index) -> Index:
+    """Which of the array's entries broadcasting puts at `index`."""
     shape = np.shape(array)
-    own = tuple(i % n for i, n in zip(index[len(index) - len(shape) :], shape))
-    entry = np.asarray(array)[own]
+    return tuple(i % n for i, n in zip(index[len(index) - len(shape) :], shape))
+
+
+def entry_of(array: Array, index: Index, digits: int) -> Term:
+    entry = np.asarray(array)[own_index(array, index)]
     text = str(entry) if entry.dtype == bool else significant(entry, digits)
     return Term(text, LOOSE if text.startswith("−") else ATOM)
 
@@ -55,7 +58,7 @@ def expression(node: NodeView, operand: Callable[[NodeView, int], Term]) -> Term
             return attribute(x, "T")
         case "getitem", [x] if "index" in options:
             return indexed(x, options["index"], option)
-    more = [f"… {len(node.args) - len(terms):,} more"] * (len(node.args) > len(terms))
+    more = [f"… {len(node.args) - len(terms):,} more"] if len(node.args) > len(terms) else []
     for key, value in options.items():
         if value is not None and value is not False and not callable(value):
             more.append(f"{key}={option(value)}")
@@ -72,4 +75,6 @@ def option(value: Any) -> str:
         return listed(value, option)
     if value is None or isinstance(value, int | float | str):
         return shortened(repr(value), 30)
-    return "..." if value is ... else "array" if isinstance(value, np.ndarray | Forgotten) else "…"
+    if value is ...:
+        return "..."
+    return "array" if isinstance(value, np.ndarray | Forgotten) else "…"

@@ -1,14 +1,16 @@
 """The textbook's formulas for one neuron, and for the error."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from ..ops.activations import sigmoid
 from .arithmetic import ONE, Line, Pen, Written, times, total, worked
-from .losses import Loss
-from .neurons import Layer
+from .losses import recognise
+from .neurons import as_numbers, read_layers
 
 
 def subscript(*numbers: int) -> str:
@@ -16,14 +18,17 @@ def subscript(*numbers: int) -> str:
     return separator.join(map(str, numbers)).translate(str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉"))
 
 
-@dataclass
 class Formulas:
-    """A neuron is given by `depth`, its layer's index, and by `j`, its index in that layer."""
+    """For a network on one sample. A neuron is given by `depth`, its layer's index, and `j`, its own."""
 
-    layers: list[Layer]
-    loss: Loss
-    digits: int
-    max_terms: int | None = None
+    def __init__(
+        self, model: Any, x: Any, target: Any, loss: Callable[..., Any], digits: int, max_terms: int | None
+    ) -> None:
+        target = as_numbers(target)
+        self.layers, E = read_layers(model, x, target, loss)
+        self.loss = recognise(self.layers[-1], target, E)
+        self.sizes = "-".join(str(layer.a.size) for layer in self.layers)
+        self.digits, self.max_terms = digits, max_terms
 
     def symbol(self, letters: str, depth: int, j: int) -> str:
         return letters + subscript(self.layers[depth].numbers[j])
@@ -37,7 +42,8 @@ class Formulas:
         if self.loss.kind == "other":
             return "loss(y, t)"
         scale = "" if self.loss.scale == 1 else f"{_fraction(self.loss.scale).symbols} "
-        return "−" * self.loss.is_cross_entropy + scale + sums[self.loss.kind]
+        sign = "−" if self.loss.is_cross_entropy else ""
+        return sign + scale + sums[self.loss.kind]
 
     def net(self, depth: int, j: int) -> Line:
         layer = self.layers[depth]
@@ -177,7 +183,9 @@ def _grouped(blame: Written) -> Written:
 
 
 def _fraction(scale: Fraction) -> Written:
-    text = "½" if scale == 0.5 else str(scale) if scale.denominator == 1 else f"({scale})"
+    if scale == 0.5:
+        return Written("½", "½", 0.5)
+    text = str(scale) if scale.denominator == 1 else f"({scale})"
     return Written(text, text, float(scale))
 
 

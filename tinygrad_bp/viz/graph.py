@@ -122,7 +122,7 @@ class Block:
         layout = {"align": "right", "width": width, "height": _LINE_HEIGHT}
         if text.endswith(_NOT_FINITE):
             return cell(coloured(text, "white"), bgcolor=ALARM, **layout)
-        return cell(text and coloured(text, _COLOURS[self.label]), **layout)
+        return cell(coloured(text, _COLOURS[self.label]) if text else "", **layout)
 
 
 def compose(
@@ -150,9 +150,8 @@ def compose(
         graph.node("left_out", note, style="dashed,rounded", margin="0.15", **linked.get(None, {}))
     for card in sheet.cards:
         style = {**highlight, "class": "active"} if card is active else linked.get(card, {})
-        graph.node(
-            card.id, f"<{_card(card, gradients.get(card), look.digits, card in (pending or ()))}>", **style
-        )
+        markup = _card(card, gradients.get(card), look.digits, is_pending=card in (pending or ()))
+        graph.node(card.id, f"<{markup}>", **style)
     for edge in sheet.edges:
         style = {} if edge.carries_gradient else {"style": "dashed"}
         if edge in lit:

@@ -29,7 +29,7 @@ class Loss:
 @np.errstate(all="ignore")
 def recognise(output: Layer, target: Array, E: float) -> Loss:
     n, net, t = output.a.size, output.net, target.ravel()
-    if t.size == 1 < n and t[0] in range(n):  # a label
+    if t.size == 1 and n > 1 and t[0] in range(n):  # a label
         t = np.arange(n) == t[0]
     if t.size != n:
         return Loss("other", E, t, output.a)
@@ -48,11 +48,7 @@ def recognise(output: Layer, target: Array, E: float) -> Loss:
             Loss("softmax", -np.sum(t * log_p) * float(scale), t, np.exp(log_p), scale),
             Loss("sigmoid", np.sum(minus_logs) * float(scale), t, np.asarray(sigmoid(net)), scale),
         ):
-            delta = float(scale) * (t - loss.y)
-            if (
-                output.kind in (loss.kind, "identity")
-                and is_close(loss.value, E)
-                and is_close(delta, output.delta)
-            ):
+            fits = is_close(loss.value, E) and is_close(float(scale) * (t - loss.y), output.delta)
+            if fits and output.kind in (loss.kind, "identity"):
                 return loss
     return Loss("other", E, t, output.a)

@@ -52,13 +52,14 @@ def module_calls(
     for name, anchors in _uses(steps, sources, owner):
         if inside := extent(name, anchors):
             taken.update(inside)
-            inputs = {
-                parent or (call, position): (call, position)
-                for step in inside
-                for call in [step.layer or step]
-                for position, parent in enumerate(call.parents)
-                if (parent not in inside and parent not in owner if parent else step in anchors)
-            }
+            inputs: dict[object, tuple[NodeView, int]] = {}
+            for step in inside:
+                call = step.layer or step
+                for position, parent in enumerate(call.parents):
+                    if parent and parent not in inside and parent not in owner:
+                        inputs[parent] = call, position
+                    elif not parent and step in anchors:  # a plain array that meets a parameter
+                        inputs[call, position] = call, position
             every = [part for step in reversed(inside) for part in layers.get(step, [step])]
             calls[inside[-1]] = ModuleCall(name, every, [*inputs.values()])
     return calls

@@ -11,8 +11,7 @@ import numpy as np
 from ..core import Array
 from ..nn.functional import half_sse_loss
 from .formulas import Formulas, subscript
-from .losses import recognise
-from .neurons import Layer, as_numbers, read_layers
+from .neurons import Layer
 from .picture import Picture
 from .style import (
     ALARM,
@@ -65,36 +64,33 @@ def draw_network(
     focus: a neuron's number. The rest is dimmed, and the caption works out that neuron's δ.
     loss: E as a function of the output and the target. By default it is ½ Σ (t − y)².
     """
-    target = as_numbers(target)
-    layers, E = read_layers(model, x, target, loss)
+    formulas = Formulas(model, x, target, loss, digits=3, max_terms=MAX_TERMS)
+    layers, known = formulas.layers, formulas.loss
     neurons = range(layers[1].numbers.start, layers[-1].numbers.stop)
     if focus is not None and focus not in neurons:
         raise ValueError(
             f"`focus` must be a neuron that has a δ, {neurons[0]} to {neurons[-1]}, not {focus!r}"
         )
-    known = recognise(layers[-1], target, E)
-    formulas = Formulas(layers, known, digits=3, max_terms=MAX_TERMS)
     definition = formulas.definition()
     if known.kind == "other":
         definition = literal(getattr(loss, "__name__", "loss")) + "(y, t)"
-    caption = [[f"E = {definition} = {number(E, '.4g')}", "δ = −∂E/∂net", "update: wⱼᵢ ← wⱼᵢ + η δⱼ aᵢ"]]
+    terms = [f"E = {definition} = {number(known.value, '.4g')}"]
     if known.is_cross_entropy:
-        caption[0].insert(1, f"y = {known.kind}(net)")
-    caption += [[coloured("solid: w ≥ 0,  dashed: w &lt; 0,  width: |w|", MUTED)]]
+        terms.append(f"y = {known.kind}(net)")
+    terms += ["δ = −∂E/∂net", "update: wⱼᵢ ← wⱼᵢ + η δⱼ aᵢ"]
+    caption = [terms, [coloured("solid: w ≥ 0,  dashed: w &lt; 0,  width: |w|", MUTED)]]
     bright, depth = set(range(1, neurons.stop)), len(layers) - 1
     if focus is not None:
         depth = next(i for i, layer in enumerate(layers) if focus in layer.numbers)
-        layer, above = layers[depth], layers[depth + 1] if depth + 1 < len(layers) else None
-        j = layer.numbers.index(focus)
-        line = formulas.delta(depth, j)
+        line = formulas.delta(depth, layers[depth].numbers.index(focus))
         result = coloured(f"<b>{line.result}</b>", GRADIENT)
-        sides = "".join(f"= {side} " for side in (line.numbers, result) if side).rstrip()
-        caption = [[f"{line.name} = {line.symbols}"], [sides], caption[0]]
-        bright = {focus, *(above.numbers if above else ())}
+        sides = " ".join(f"= {side}" for side in (line.numbers, result) if side)
+        caption = [[f"{line.name} = {line.symbols}"], [sides], terms]
+        bright = {focus, *layers[depth + 1].numbers} if depth + 1 < len(layers) else {focus}
 
     columns = _columns(layers, depth, focus)
     if hidden := neurons.stop - 1 - sum(len(column.shown()) for column in columns):
-        sizes = "-".join(str(len(layer.numbers)) for layer in layers) if len(layers) < 12 else "deep"
+        sizes = formulas.sizes if len(layers) < 12 else "deep"
         caption += [[coloured(f"{hidden:,} neurons of this {sizes} network are left out", MUTED)]]
     lines = (row(cell((" " * 8).join(parts))) for parts in caption)
     graph = new_graph(layout="neato", inputscale="72", outputorder="edgesfirst", fontsize="18")
@@ -120,8 +116,11 @@ def _columns(layers: list[Layer], depth: int, focus: int | None) -> list[_Column
         if size > MAX_NEURONS:
             middle = focus - layer.numbers[0] if focus and focus in layer.numbers[1:-1] else 1
             slots = [0, middle, None, size - 1]
-        kind = "data" if layer is layers[0] else "loss" if layer is layers[-1] else "intermediate"
-        x = 0.0
+        kind, x = "intermediate", 0.0
+        if layer is layers[0]:
+            kind = "data"
+        elif layer is layers[-1]:
+            kind = "loss"
         if columns:
             label_room = _LABEL_ROOM + 3 * len(subscript(layer.numbers[-1], layer.numbers[-1]))
             x = columns[-1].x + label_room * (1 + max(2, min(len(slots), len(columns[-1].slots))))
@@ -160,7 +159,9 @@ def _add_weights(
 ) -> None:
     # This far along, the edges of two full layers are evenly spaced, so no two labels meet.
     m, n = len(left.slots), len(right.slots)
-    along = 0.5 if min(m, n) == 1 else m / (m + 1) if m <= n else 1 / (n + 1)
+    along = 0.5
+    if min(m, n) > 1:
+        along = m / (m + 1) if m <= n else 1 / (n + 1)
     for i, j in product(left.shown(), right.shown()):
         source, sink, weight = left.layer.numbers[i], right.layer.numbers[j], right.layer.weight[j, i]
         width = 0.6 + 2.4 * abs(weight) / largest if np.isfinite(weight) else 3
@@ -169,17 +170,14 @@ def _add_weights(
             style |= {"color": GRADIENT, "dir": "back"} if source == focus else {"color": FAINT}
         graph.edge(f"n{source}", f"n{sink}", **style)
         if focus in (None, source):
-            text = coloured(
-                f"w{subscript(sink, source)} = {number(weight)}", INK if np.isfinite(weight) else ALARM
-            )
+            colour = INK if np.isfinite(weight) else ALARM
+            text = coloured(f"w{subscript(sink, source)} = {number(weight)}", colour)
             x, y = left.x + along * (right.x - left.x), left.y(i) + along * (right.y(j) - left.y(i))
             _place(graph, f"w{sink}_{source}", text, x, y, shape="plaintext", margin="0.04,0", height="0")
 
 
 def _add_targets(graph: graphviz.Digraph, column: _Column, target: Array) -> None:
     for j in column.shown():
-        n, text = column.layer.numbers[j], f"t = {number(target[j])}"
-        _place(
-            graph, f"t{n}", text, column.x + _LABEL_ROOM, column.y(j), shape="box", fillcolor=FILLS["data"]
-        )
+        n, x, y = column.layer.numbers[j], column.x + _LABEL_ROOM, column.y(j)
+        _place(graph, f"t{n}", f"t = {number(target[j])}", x, y, shape="box", fillcolor=FILLS["data"])
         graph.edge(f"n{n}", f"t{n}", style="dotted", dir="none")

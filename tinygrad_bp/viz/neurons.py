@@ -92,8 +92,8 @@ def read_layers(model: Any, x: Any, target: Any, loss: Callable[..., Any]) -> tu
         if steps[0] != a or not sources <= {*steps} or a.value.size != len(weight):
             raise ValueError(_NOT_AN_MLP.format("but a connection skips a layer or changes its size"))
         start = layers[-1].numbers.stop
-        values = net.value.ravel(), -grads[net].ravel(), -grads[a].ravel()
-        layers.append(Layer(range(start, start + len(weight)), a.value.ravel(), weight, bias, *values, steps))
+        numbers, delta, error = range(start, start + len(weight)), -grads[net].ravel(), -grads[a].ravel()
+        layers.append(Layer(numbers, a.value.ravel(), weight, bias, net.value.ravel(), delta, error, steps))
     return layers, E.item()
 
 

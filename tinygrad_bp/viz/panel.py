@@ -4,7 +4,6 @@ import re
 import textwrap
 from dataclasses import dataclass
 from html import escape
-from typing import Any
 
 from .style import ALARM, GRADIENT, MUTED, cell, coloured, literal, printable, row
 from .working import Rows, Working
@@ -21,11 +20,13 @@ class Panel:
 
     def html(self) -> str:
         parts = [f"<h1>{_text(self.title)}</h1>"]
-        parts += [f'<p class="warning">{_text(self.warning)}</p>'] * bool(self.warning)
-        parts += [f"<p>{_text(self.summary)}</p>"] * bool(self.summary)
+        if self.warning:
+            parts.append(f'<p class="warning">{_text(self.warning)}</p>')
+        if self.summary:
+            parts.append(f"<p>{_text(self.summary)}</p>")
         for working in self.workings:
             options = "".join(f"<option>{_text(name)}</option>" for name in working.entries)
-            choice = f'<select aria-label="Entry">{options}</select>' * (len(working.entries) > 1)
+            choice = f'<select aria-label="Entry">{options}</select>' if len(working.entries) > 1 else ""
             lists = "".join(_list(rows, hidden=i > 0) for i, rows in enumerate(working.entries.values()))
             parts.append(f"<section>{choice}<h2>{_text(working.formula)}</h2>{lists}</section>")
         return "".join(parts)
@@ -36,7 +37,8 @@ class Panel:
         for working in self.workings:
             texts.append((working.formula, GRADIENT))
             for name, rows in [*working.entries.items()][:1]:
-                texts += [(f"    for {name}:", MUTED)] * (len(working.entries) > 1)
+                if len(working.entries) > 1:
+                    texts.append((f"    for {name}:", MUTED))
                 texts += [(f"    {label}: {text}", "black") for label, text in rows]
         return [
             (line, colour)
@@ -48,13 +50,21 @@ class Panel:
 def captions(panels: list[Panel]) -> list[str]:
     """Each panel as a table's rows. All take the same room, so that Graphviz gives the frames one layout."""
     pages = [panel.lines() for panel in panels]
-    widths = (sum(8 if c.isascii() and not c.isupper() else 15 for c in t) for page in pages for t, _ in page)
-    layout: dict[str, Any] = {"align": "left", "width": max(widths) + 20, "height": _LINE_HEIGHT}
+    width, length = 20 + max(_width(text) for page in pages for text, _ in page), max(map(len, pages))
+
+    def line(markup: str) -> str:
+        return row(cell(markup, align="left", width=width, height=_LINE_HEIGHT))
+
     return [
-        "".join(row(cell(coloured(literal(text), colour), **layout)) for text, colour in page)
-        + row(cell(**layout)) * (max(map(len, pages)) - len(page))
+        "".join(line(coloured(literal(text), colour)) for text, colour in page)
+        + line("") * (length - len(page))
         for page in pages
     ]
+
+
+def _width(text: str) -> int:
+    """In points, and generous."""
+    return sum(8 if c.isascii() and not c.isupper() else 15 for c in text)
 
 
 def _text(text: str) -> str:
@@ -66,4 +76,4 @@ def _list(rows: Rows, hidden: bool) -> str:
         return " ".join(f"<span>{_text(part)}</span>" for part in re.split(r"(?<=,)  | (?=\+ )", text))
 
     items = "".join(f"<dt>{label}</dt><dd>{unbroken(text)}</dd>" for label, text in rows)
-    return f"<dl{' hidden' * hidden}>{items}</dl>"
+    return f"<dl{' hidden' if hidden else ''}>{items}</dl>"

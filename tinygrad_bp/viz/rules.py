@@ -123,7 +123,7 @@ class Rules:
             return None
         speller = _Speller(names, self._calls.ops, self._sigmoids)
         try:
-            return (speller.term if is_entry else speller.stretched)(share.content).text
+            return speller.term(share.content).text if is_entry else speller.stretched(share.content).text
         except _TooLong:
             return None
 
@@ -154,9 +154,8 @@ class _Speller(Writer):
             call = item.call
             if _is_elementwise(call, self._ops):
                 self._terms[item] = self.term(call.args[0]) if _only_copies(call) else self.expression(call)
-                self._shapes[item] = np.broadcast_shapes(
-                    *(self._shapes.get(x, x.shape) for x in item.operands)
-                )
+                shapes = [self._shapes.get(x, x.shape) for x in item.operands]
+                self._shapes[item] = np.broadcast_shapes(*shapes)
             else:
                 args = tuple(self.stretched(x) if type(x) is Instruction else x for x in call.args)
                 self._terms[item] = self.expression(Call(call.function, args, call.options))
@@ -185,9 +184,8 @@ class _Speller(Writer):
         match op.name if op else None, [*map(self.term, call.args)]:
             case "one_minus_sigmoid", [x]:
                 known = self._sigmoids.get(call.args[0])
-                return applied(
-                    "subtract", [Term("1"), self.term(known) if known else applied("sigmoid", [x])]
-                )
+                sigmoid = self.term(known) if known else applied("sigmoid", [x])
+                return applied("subtract", [Term("1"), sigmoid])
             case (("gate" | "times_exp"), [g, factor]):
                 return applied("multiply", [g, factor])
             case "softmax_minus_one_hot", [logits, labels]:

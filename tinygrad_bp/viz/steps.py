@@ -27,6 +27,7 @@ _RELEASED = (
     "Call draw_backward before backward(), or use backward(retain_graph=True)."
 )
 _HIDDEN = "vmap hides the numbers of the steps inside it. To see them, draw one example without vmap."
+_IN_CELL = "width: 100%; height: clamp(420px, 75vh, 680px); border: 1px solid #ddd; box-sizing: border-box"
 
 State = dict[Card, tuple[str, Grid]]  # each card's gradient, under its label
 
@@ -57,10 +58,7 @@ class Steps(Picture):
 
     def _for_notebook(self) -> dict[str, str]:
         page = html.escape(self._render("html").decode())
-        style = (
-            "width: 100%; height: clamp(420px, 75vh, 680px); border: 1px solid #ddd; box-sizing: border-box"
-        )
-        frame = f'<iframe title="Backward pass" style="{style}" srcdoc="{page}"></iframe>'
+        frame = f'<iframe title="Backward pass" style="{_IN_CELL}" srcdoc="{page}"></iframe>'
         # In a notebook that it has not run, Jupyter removes the iframe, and so uncovers the still picture.
         still = f'<div class="tinygrad-bp-still">{image_tag(self._render("svg"))}</div>'
         cover = "<style>iframe + .tinygrad-bp-still { display: none }</style>"
@@ -157,8 +155,8 @@ def _backward(
 
 
 def _sends_to(sender: Card, names: list[str]) -> str:
-    names = [shortened(name, 20) for name in names]
-    if len(names) > 4:
-        names[3:] = ["others"]
-    receivers = " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-    return f"{shortened(sender.name, 20)} " + (f"sends to {receivers}" if names else "is a leaf")
+    subject, names = shortened(sender.name, 20), [shortened(name, 20) for name in names]
+    if not names:
+        return f"{subject} is a leaf"
+    *first, last = names if len(names) <= 4 else [*names[:3], "others"]
+    return f"{subject} sends to {', '.join(first)} and {last}" if first else f"{subject} sends to {last}"

@@ -54,8 +54,10 @@ def table(*rows: str, padding: int = 2, spacing: int = 0) -> str:
 
 
 def number(value: float, spec: str = ".3g") -> str:
-    if not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "∞" if value > 0 else "−∞"
+    if math.isnan(value):
+        return "NaN"
+    if math.isinf(value):
+        return "∞" if value > 0 else "−∞"
     text = format(value + 0, spec)  # adding 0 drops the sign of −0.0
     return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e").replace("-", "−")
 

@@ -30,11 +30,13 @@ def as_markdown(title: str, sections: list[Section]) -> str:
 def as_html(title: str, sections: list[Section]) -> str:
     parts = [f"<h3>{title}</h3>"]
     for section in sections:
-        parts += [f"<h4>{section.title}</h4>", section.note and f"<p>{section.note}</p>"]
+        parts.append(f"<h4>{section.title}</h4>")
+        if section.note:
+            parts.append(f"<p>{section.note}</p>")
         for row in section.rows:
             text = _SUBSCRIPT.sub(lambda found: f"<sub>{_plain(found[0])}</sub>", row)
             parts.append(f'<p style="margin: 0.4em 0 0.4em 3em; text-indent: -2em">{text}</p>')
-    return "\n".join(["<div>", *filter(None, parts), "</div>"])
+    return "\n".join(["<div>", *parts, "</div>"])
 
 
 def as_page(title: str, sections: list[Section]) -> str:

@@ -11,7 +11,7 @@ from ..core.memory import Forgotten
 from ..expressions import Term, applied
 from .cards import Card, Sheet
 from .derivatives import LocalDerivatives
-from .expressions import entry_of, expression, gradient_name, variable
+from .expressions import entry_of, expression, gradient_name, own_index, variable
 from .rules import Rules, sent_back
 from .style import Index, factor, significant
 
@@ -35,8 +35,9 @@ def _at(name: str, index: Index) -> str:
 def _offered(array: Array) -> list[Index]:
     """The entries to choose from. The first is not 0 if possible, since a 0 shows little."""
     flat = np.ravel(array)
-    positions = [*range(min(flat.size, MAX_ENTRIES))]
-    if flat.size > MAX_ENTRIES:
+    if flat.size <= MAX_ENTRIES:
+        positions = [*range(flat.size)]
+    else:
         largest = np.argpartition(np.abs(flat), -SAMPLE // 2)[-SAMPLE // 2 :]
         positions = sorted({*range(SAMPLE // 2), *largest.tolist()})
     first = [position for position in positions if flat[position]][:1]
@@ -51,7 +52,7 @@ def forward_working(sheet: Sheet, card: Card, digits: int) -> Working:
             parent, arg = step.parents[position], step.args[position]
             if parent is None or parent not in card.steps:
                 return entry_of(arg, index, digits)
-            return written(parent, tuple(i % n for i, n in zip(index[len(index) - arg.ndim :], arg.shape)))
+            return written(parent, own_index(arg, index))
 
         assert step.op
         if step.op.elementwise and not sheet.ends_layer(step):
@@ -59,7 +60,9 @@ def forward_working(sheet: Sheet, card: Card, digits: int) -> Working:
         if step.op.name == "sum" and not index and 0 < step.args[0].size <= MAX_TERMS:
             terms = [operand(step, 0, each) for each in np.ndindex(step.args[0].shape)]
         elif step.op.name in ("matmul", "linear") and all(np.ndim(x) in (1, 2) for x in step.args):
-            terms = _products(step, index, digits) + [operand(step, 2) for _ in step.args[2:]]
+            terms = _products(step, index, digits)
+            if len(step.args) > 2:  # the bias
+                terms.append(operand(step, 2))
         else:
             terms = []
         if not terms:
@@ -77,14 +80,18 @@ def forward_working(sheet: Sheet, card: Card, digits: int) -> Working:
 
 def _products(step: NodeView, index: Index, digits: int) -> list[Term]:
     """The terms of one entry of a matrix product."""
-    left, right = step.args[0], step.args[1].T if step.op and step.op.name == "linear" else step.args[1]
+    left, right = step.args[:2]
+    if step.op and step.op.name == "linear":
+        right = right.T
     row = left[index[0]] if left.ndim == 2 else left
     column = right[:, index[-1]] if right.ndim == 2 else right
     terms = [
         applied("multiply", [entry_of(row, (k,), digits), entry_of(column, (k,), digits)])
         for k in range(min(len(row), MAX_TERMS))
     ]
-    return terms + [Term(f"… {len(row) - MAX_TERMS:,} more")] * (len(row) > MAX_TERMS)
+    if len(row) > MAX_TERMS:
+        terms.append(Term(f"… {len(row) - MAX_TERMS:,} more"))
+    return terms
 
 
 class BackwardStep:

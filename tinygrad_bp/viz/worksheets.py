@@ -12,8 +12,7 @@ from ..core import Array
 from ..nn.functional import half_sse_loss
 from .arithmetic import Line
 from .formulas import Formulas
-from .losses import recognise
-from .neurons import Layer, as_numbers, read_layers
+from .neurons import Layer
 from .picture import Document
 from .style import check_digits, significant
 from .typesetting import BLANK, Section, as_html, as_markdown, as_page, as_tex
@@ -61,10 +60,9 @@ def worksheet(
     check_digits(digits)
     if lr is not None and not (isinstance(lr, Real) and math.isfinite(lr)):
         raise ValueError(f"`lr` must be a finite number or None, not {lr!r}")
-    target = as_numbers(target)
-    layers, E = read_layers(model, x, target, loss)
-    _check_network(layers, updates=lr is not None)
-    formulas = Formulas(layers, recognise(layers[-1], target, E), digits)
+    formulas = Formulas(model, x, target, loss, digits, max_terms=None)
+    layers = formulas.layers
+    _check_network(layers, formulas.sizes, updates=lr is not None)
     for below, layer in pairwise(layers):
         _drop_noise(layer, below.a, digits)
     depths = range(1, len(layers))
@@ -73,44 +71,38 @@ def worksheet(
         return range(layers[depth].a.size)
 
     def section(title: str, note: str, lines: list[Line]) -> Section:
-        sides = [(*line[:2], *(line[2:] if answers else [BLANK])) for line in lines]
-        return Section(title, note, [" = ".join(filter(None, parts)) for parts in sides])
+        if not answers:
+            lines = [line._replace(numbers="", result=BLANK) for line in lines]
+        return Section(title, note, [" = ".join(side for side in line if side) for line in lines])
 
     forward = []
     for d in depths:
         forward += [formulas.net(d, j) for j in neurons(d)] + [formulas.activation(d, j) for j in neurons(d)]
     backward = [formulas.delta(d, j) for d in reversed(depths) for j in neurons(d)]
+    rounding = "Where rounding would show, a line takes more digits of its operands." if answers else ""
     sections = [
         _givens(formulas, lr),
-        section(
-            "Forward pass",
-            "Where rounding would show, a line takes more digits of its operands." * answers,
-            forward,
-        ),
+        section("Forward pass", rounding, forward),
         section("Error", "", [formulas.error()]),
         section("Backward pass", "From the outputs back, with the old weights.", backward),
     ]
     if lr is not None:
-        updates = [
-            formulas.update(d, j, i, lr)
-            for d in reversed(depths)
-            for j in neurons(d)
-            for i in [*neurons(d - 1), *[None] * (layers[d].bias is not None)]
-        ]
+        updates = []
+        for d in reversed(depths):
+            for j in neurons(d):
+                updates += [formulas.update(d, j, i, lr) for i in neurons(d - 1)]
+                if layers[d].bias is not None:
+                    updates.append(formulas.update(d, j, None, lr))
         sections.append(section("Update", "A prime marks the new value.", updates))
-    return Worksheet(f"Backpropagation in a {_sizes(layers)} network", sections)
+    return Worksheet(f"Backpropagation in a {formulas.sizes} network", sections)
 
 
-def _sizes(layers: list[Layer]) -> str:
-    return "-".join(str(layer.a.size) for layer in layers)
-
-
-def _check_network(layers: list[Layer], updates: bool) -> None:
+def _check_network(layers: list[Layer], sizes: str, updates: bool) -> None:
     weights = [layer.weight for layer in layers[1:]]
     count = sum(weight.size for weight in weights)
     if count > MAX_WEIGHTS or max(layer.a.size for layer in layers) > MAX_NEURONS:
         raise ValueError(
-            f"a {_sizes(layers)} network, with {count:,} weights, is too large to work by hand: a worksheet "
+            f"a {sizes} network, with {count:,} weights, is too large to work by hand: a worksheet "
             f"takes up to {MAX_NEURONS} neurons in a layer and {MAX_WEIGHTS} weights; "
             "draw_network(..., focus=n) works out one neuron of a larger one"
         )
@@ -150,9 +142,8 @@ def _givens(formulas: Formulas, lr: float | None) -> Section:
             rows.append(of_layer("f′(net{})", depth, [layer.slopes(j)[j] for j in range(layer.a.size)]))
     if loss.kind == "other":
         rows += [listed([("loss(y, t)", loss.value)]), of_layer("−∂E/∂a{}", last, layers[last].error)]
-    rows.append(
-        f"E = {formulas.definition()}, δ = −∂E/∂net" + ("" if lr is None else f", {listed([('η', lr)])}")
-    )
+    rate = "" if lr is None else f", η = {significant(lr, formulas.digits)}"
+    rows.append(f"E = {formulas.definition()}, δ = −∂E/∂net{rate}")
     note = "Neurons are numbered from 1, inputs first. A weight's first index is where it leads to."
     note += " The last layer's outputs are y, and their targets t."
     if any(layer.kind == "relu" for layer in layers[1:]):
