@@ -92,6 +92,11 @@ def test_a_mask_is_written_as_true_or_false():
     assert [rows["numbers"] for rows in entries] == [f"1 * {x} + 1 * ~{x} * 0.1" for x in (True, False)]
 
 
+def test_an_integer_beyond_64_bits_is_written_as_a_number():
+    found = workings(tb.draw_backward((leaf(3.0, "x") * 10**20).named("y"), forward=True))
+    assert found["y = x * 1e+20"] == [{"value": "y = 3 * 1e20 = 3e20"}]
+
+
 def test_steps_inside_vmap_say_that_their_numbers_are_hidden():
     steps = tb.draw_backward(tb.vmap(tb.nn.MLP([3, 4, 2]))(np.ones((2, 3))).sum(), forward=True)
     assert "vmap hides" in steps.dot and "vmap hides" not in steps.frames[0].dot

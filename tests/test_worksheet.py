@@ -111,8 +111,9 @@ def test_focus_checks_on_a_calculator_too():
             assert abs(arithmetic - stated) <= 1.5 * last_digit(stated, 3)
 
 
-def test_the_exercise_gives_nothing_away():
-    solved, exercise = (tb.worksheet(reference(), X, TARGET, lr=0.5, answers=a) for a in (True, False))
+@pytest.mark.parametrize("flags", [(True, False), (np.True_, np.False_)])
+def test_the_exercise_gives_nothing_away(flags):
+    solved, exercise = (tb.worksheet(reference(), X, TARGET, lr=0.5, answers=a) for a in flags)
     assert str(exercise).partition("## Forward")[0] == str(solved).partition("## Forward")[0]
     assert lines(exercise) == {name: [sides[0], "…………"] for name, sides in lines(solved).items()}
 

@@ -27,7 +27,7 @@ def own_index(array: Array, index: Index) -> Index:
 
 def entry_of(array: Array, index: Index, digits: int) -> Term:
     entry = np.asarray(array)[own_index(array, index)]
-    text = str(entry) if entry.dtype == bool else significant(entry, digits)
+    text = str(entry) if isinstance(entry, np.bool_) else significant(entry, digits)
     return Term(text, LOOSE if text.startswith("−") else ATOM)
 
 
