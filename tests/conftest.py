@@ -1,3 +1,4 @@
+import gc
 import os
 import pkgutil
 from contextlib import suppress
@@ -20,6 +21,10 @@ for module in pkgutil.walk_packages(tb.__path__, "tinygrad_bp.", onerror=lambda 
         import_module(module.name)
 
 threadpool_limits(1)  # the tests run in several processes, whose BLAS threads would fight
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk through PyTorch and thousands of test items
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from checker_cases import PLANTED
+from checker_cases import KINDS, PLANTED
 from hypothesis import given, settings
 
 import tinygrad_bp as tb
@@ -16,10 +16,15 @@ def message(*args, **options):
     return str(caught.value)
 
 
+# These fail at the example itself, so a search only shrinks them. One of each sort goes through that.
+AT_ONCE = {*KINDS["Wrong everywhere"], *KINDS["Ignores or distorts g"], *KINDS["Second order only"]}
+AT_ONCE -= {"flipped sign", "wrong operand", "ignores g", "second order: half constant"}
+
+
 @pytest.mark.parametrize("name", PLANTED)
 def test_every_planted_rule_is_caught(name):
-    case = PLANTED[name]
-    heading = message(case.op(name), *case.example(0), order=case.order).splitlines()[0]
+    case, options = PLANTED[name], {"max_examples": 0} if name in AT_ONCE else {}
+    heading = message(case.op(name), *case.example(0), order=case.order, **options).splitlines()[0]
     argument = "" if name == "second order: constant g" else f", argument {case.argument}"
     assert heading == f"Wrong gradient in op `{name}`{argument}, order {case.order}"
 

@@ -8,7 +8,9 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -32,6 +34,16 @@ RELEASED_CHECKPOINT = Path(__file__).with_name("data") / "train-0.1.safetensors"
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(Path(tb.__file__).parents[1]), prepend=os.pathsep)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def equal_code_is_compiled_once():
+    """Most runs here train the same few networks."""
+    with pytest.MonkeyPatch.context() as patch:
+        if find_spec("llvmlite"):
+            linking = import_module("tinygrad_bp.compiler.native.linking")
+            patch.setattr(linking, "Engine", cache(linking.Engine))
+        yield
 
 
 @pytest.fixture
@@ -139,12 +151,14 @@ def test_the_textbook_recipe_takes_the_hand_derived_step(run):
         assert_allclose(found, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "option", ["--seed 1", "--lr 0.01", "--batch-size 50", "--init normal", "--hidden 9", "--decay-epochs 1"]
-)
-def test_each_override_changes_a_run_that_otherwise_repeats(run, option):
-    first, again, other = (run(f"{SMALL} --epochs 1 {extra}").splitlines()[1] for extra in ["", "", option])
-    assert first == again != other
+def test_each_override_changes_a_run_that_otherwise_repeats(run):
+    def first_epoch(option=""):
+        return run(f"{SMALL} --epochs 1 {option}").splitlines()[1]
+
+    plain = first_epoch()
+    for name in "seed 1", "lr 0.01", "batch-size 50", "init normal", "hidden 9", "decay-epochs 1":
+        assert first_epoch(f"--{name}") != plain, name
+    assert first_epoch() == plain
 
 
 def test_hidden_sizes_take_spaces_or_commas(run):
@@ -207,13 +221,14 @@ def test_a_bad_option_gets_a_message(run, options, message):
 
 
 @pytest.mark.parametrize("options", ["--hidden 8 --seed 3 --lr 0.01", "--recipe textbook --hidden 8 8"])
-@pytest.mark.parametrize("repeated", [False, True])
-def test_two_and_two_epochs_equal_four_bit_for_bit(run, options, repeated):
+def test_two_and_two_epochs_equal_four_bit_for_bit(run, options):
     whole = run(f"train {options} --epochs 4 --save whole")
-    run(f"train {options} --epochs 2 --save parts")
-    resumed = run(f"train {options * repeated} --epochs 4 --resume parts --save parts")
-    assert content("parts") == content("whole")
-    assert resumed.splitlines()[2:] == whole.splitlines()[3:]
+    run(f"train {options} --epochs 2 --save half")
+    for repeated in "", options:
+        shutil.copy("half", "parts")
+        resumed = run(f"train {repeated} --epochs 4 --resume parts --save parts")
+        assert content("parts") == content("whole")
+        assert resumed.splitlines()[2:] == whole.splitlines()[3:]
 
 
 def test_going_past_the_decay_stretches_it_and_says_so_unless_it_was_planned(run):
@@ -234,12 +249,12 @@ def test_resuming_a_finished_run_reports_it_and_resume_alone_never_writes(run):
     assert content("a") == content("b")
 
 
-@pytest.mark.parametrize("option", ["--lr 0.5", "--hidden 9", "--recipe textbook", "--seed 1", "--epochs 1"])
-def test_an_option_that_conflicts_with_the_checkpoint_is_refused(run, option):
+def test_an_option_that_conflicts_with_the_checkpoint_is_refused(run):
     run(f"{SMALL} --epochs 2 --save a")
     before = content("a")
-    assert option.split()[0] in run(f"train --resume a --save a {option}", fails=True)
-    assert content("a") == before
+    for option in "--lr 0.5", "--hidden 9", "--recipe textbook", "--seed 1", "--epochs 1":
+        assert option.split()[0] in run(f"train --resume a --save a {option}", fails=True)
+        assert content("a") == before
 
 
 def test_resuming_finds_its_data_follows_a_move_and_refuses_other_data(run, monkeypatch):

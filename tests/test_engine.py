@@ -214,12 +214,12 @@ def test_no_grad_is_per_thread():
     assert recorded
 
 
-def test_a_chain_of_a_million_ops():
+def test_a_long_chain_is_walked_and_freed_without_recursion():
     x = y = leaf(0.0)
-    for _ in range(1_000_000):
+    for _ in range(250_000):  # at 34 bytes of stack for each, that would overflow 8 MB
         y = y + 1.0
     y.backward()
-    assert (y.item(), x.grad) == (1e6, 1)
+    assert (y.item(), x.grad) == (250_000, 1)
     del y
 
 

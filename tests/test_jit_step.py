@@ -281,15 +281,15 @@ def test_code_and_buffers_are_freed_with_the_function():
 
 def test_filling_a_buffer_takes_linear_memory_and_instructions():
     def last_row(x):
-        rows = np.zeros_like(x, shape=(200, len(x)))
+        rows = np.zeros_like(x, shape=(100, len(x)))
         rows[0] = x
-        for i in range(1, 200):
+        for i in range(1, 100):
             rows[i] = rows[i - 1] * x
         return rows[-1].sum()
 
-    x, jitted = leaf(np.ones(500)), tb.jit(last_row)
-    assert memory_of(lambda: jitted(x).backward())[1] < 25 * 200 * 500 * 8  # one for each row would be 200
-    assert_array_equal(x.grad, 200)
+    x, jitted = leaf(np.ones(1000)), tb.jit(last_row)
+    assert memory_of(lambda: jitted(x).backward())[1] < 12 * 100 * 1000 * 8  # one for each row would be 100
+    assert_array_equal(x.grad, 100)
 
 
 def test_a_list_of_states_has_one_backward_pass():

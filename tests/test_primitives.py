@@ -8,7 +8,8 @@ from op_table import CASES, as_one_output
 import tinygrad_bp as tb
 from tinygrad_bp import nn
 from tinygrad_bp.compiler.instructions import CONSTANT, INPUT, OPAQUE, TraceError
-from tinygrad_bp.compiler.trace import trace_purely
+from tinygrad_bp.compiler.tape import Tape
+from tinygrad_bp.compiler.trace import Trace
 from tinygrad_bp.nn import functional as F
 from tinygrad_bp.primitives.kinds import PRIMITIVES
 
@@ -16,7 +17,9 @@ LAPACK = {"cholesky", "det", "eigh", "inv", "slogdet", "solve", "svd", "_cofacto
 
 
 def opaque_calls(f, *args, **how):
-    steps = trace_purely(f, args, {}, **how)[0].tape.instructions
+    first, second = (Trace(Tape(**how), f, args, {}) for _ in range(2))
+    assert first.summary() == second.summary()  # or jit would refuse it
+    steps = second.tape.instructions
     assert {step.primitive for step in steps} <= {*PRIMITIVES, INPUT, CONSTANT, OPAQUE}
     names = {step.options["call"].function.__name__ for step in steps if step.primitive is OPAQUE}
     return names - {"getitem"} or names  # which takes one of a call's several results
