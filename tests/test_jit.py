@@ -40,8 +40,10 @@ def test_jit_equals_eager_on_random_graphs(program, x, y):
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_every_supported_function_under_jit_and_explain(case):
+    function = case.function  # if `f` captured the case, every guard would walk through its class
+
     def f(*operands):
-        result = case.function(*operands)
+        result = function(*operands)
         return sum(np.sin(part).sum() for part in (result if isinstance(result, list | tuple) else [result]))
 
     example = case.example()

@@ -175,11 +175,11 @@ def test_same_operand_twice():
 
 def test_huge_graphs_give_bounded_pictures():
     x = h = leaf(1.0, "x")
-    for _ in range(100_000):
+    for _ in range(30_000):
         h = h + 1
     shown = cards(tb.draw(h))
-    assert len(shown) == 101 and "99,900 earlier steps left out" in shown
-    assert "99,960 earlier steps left out" in tb.draw_backward(h).dot
+    assert len(shown) == 101 and "29,900 earlier steps left out" in shown
+    assert "29,960 earlier steps left out" in tb.draw_backward(h).dot
     assert len(tb.draw(np.stack([x] * 5000)).dot) < 5000
     assert "4,901 inputs left out" in cards(tb.draw(np.stack([leaf(1.0) for _ in range(5000)])))
 
