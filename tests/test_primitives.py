@@ -11,7 +11,7 @@ from tinygrad_bp.compiler.instructions import CONSTANT, INPUT, OPAQUE, TraceErro
 from tinygrad_bp.compiler.tape import Tape
 from tinygrad_bp.compiler.trace import Trace
 from tinygrad_bp.nn import functional as F
-from tinygrad_bp.primitives.kinds import PRIMITIVES
+from tinygrad_bp.primitives import kinds
 
 LAPACK = {"cholesky", "det", "eigh", "inv", "qr", "slogdet", "solve", "svd", "_cofactors"}
 
@@ -20,7 +20,8 @@ def opaque_calls(f, *args, **how):
     first, second = (Trace(Tape(**how), f, args, {}) for _ in range(2))
     assert first.summary() == second.summary()  # or jit would refuse it
     steps = second.tape.instructions
-    assert {step.primitive for step in steps} <= {*PRIMITIVES, INPUT, CONSTANT, OPAQUE}
+    closed_set = [item for item in vars(kinds).values() if isinstance(item, kinds.Primitive)]
+    assert {step.primitive for step in steps} <= {*closed_set, INPUT, CONSTANT, OPAQUE}
     names = {step.options["call"].function.__name__ for step in steps if step.primitive is OPAQUE}
     return names - {"getitem"} or names  # which takes one of a call's several results
 

@@ -158,7 +158,8 @@ def _argument_lines(writer: StandaloneWriter, bound: inspect.BoundArguments, tra
             raise ValueError(f"`{seen[leaf]}` and `{path}` are one tensor; pass explain two separate ones")
         if isinstance(leaf, Tensor) or is_array(leaf):
             name = path if path == parameter else writer.fresh(getattr(leaf, "name", None) or path)
-            lines += [f"{name} = {path}"] * (name != path)
+            if name != path:
+                lines.append(f"{name} = {path}")
             given = next(inputs)
             writer.names[given.value if isinstance(given, Slot) else given], shapes[name] = name, leaf.shape
         elif isinstance(leaf, STATIC) or numpy_name(leaf):
@@ -197,5 +198,6 @@ def _name_results(
         elif node in ends:  # equal to something else, which the caller must not be able to overwrite
             code = f"np.zeros_like({writer.name(value)})" if g is None else f"np.copy({writer.code(g)})"
             aliases.append(f"{name} = {code}")
-        returned += [name] * (node in ends)
+        if node in ends:
+            returned.append(name)
     return returned, aliases

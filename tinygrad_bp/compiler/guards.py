@@ -7,12 +7,13 @@ Tensors need no guard on their values, because they are inputs of the generated 
 import dis
 import inspect
 import keyword
+import pickle
 import random
 import sys
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 from operator import is_
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
@@ -85,10 +86,10 @@ class Guard:
         except (AttributeError, LookupError, ValueError):
             return False
 
-    def random_states(self) -> str:
+    def random_states(self) -> bytes:
         """The states of the global generators and of those that the function can reach."""
         known = [random, np.random.get_bit_generator(), generator()]  # type: ignore[attr-defined]
-        return repr([*map(_state, known + self._generators)])
+        return pickle.dumps([*map(_state, known + self._generators)])
 
     def _watch(self, path: str, name: str | None, value: Any, reading: str, *objects: Any) -> None:
         """`reading`, with `objects` put in, must go on giving `value`."""
@@ -274,11 +275,13 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
             yield from _with_nested(constant)
 
 
+@lru_cache(1024)
 def _names_in(code: CodeType) -> set[str]:
     items = (item for part in _with_nested(code) for item in (*part.co_names, *part.co_consts))
     return {item for item in items if isinstance(item, str)}
 
 
+@lru_cache(1024)
 def _globals_in(code: CodeType) -> set[str]:
     """Not attributes: `self.loss` must not make the training loop's global `loss` count as captured."""
     instructions = chain.from_iterable(map(dis.get_instructions, _with_nested(code)))

@@ -116,9 +116,8 @@ class _EntryWriter(Writer):
             self._mutable.add(instruction)
         else:
             is_plain = isinstance(given, (*STATIC, slice, complex, np.dtype, range))
-            self.require(
-                f"{name} is {refer(given)}" + f" or {refer(same)}({name}, {refer(given)})" * is_plain
-            )
+            or_equal = f" or {refer(same)}({name}, {refer(given)})" if is_plain else ""
+            self.require(f"{name} is {refer(given)}{or_equal}")
 
     def _match_tensor(self, name: str, given: Tensor) -> None:
         slot = next(self._arguments)
@@ -172,7 +171,7 @@ class _EntryWriter(Writer):
             return self.refer_to(copy(value))
         instruction = value if isinstance(value, Instruction) else instruction_of(self.trace.tape, value)
         if instruction in self.inputs:
-            return self.inputs[instruction] + ".copy()" * (instruction in self._mutable)
+            return self.inputs[instruction] + (".copy()" if instruction in self._mutable else "")
         if instruction not in self._shared:
             self._shared[instruction] = self._own_array(instruction)
         return self._shared[instruction]
@@ -183,7 +182,8 @@ class _EntryWriter(Writer):
         for slot, tensor in self._tensors.items():
             value = value_of(slot.shadow)
             is_thawed = not slot.required and slot.shadow in reached  # before the step is recorded
-            self._after += [f"{tensor}.requires_grad = True"] * is_thawed
+            if is_thawed:
+                self._after.append(f"{tensor}.requires_grad = True")
             if slot.shadow.requires_grad != (slot.required or is_thawed):
                 writes.append(f"{tensor}.requires_grad = {slot.shadow.requires_grad}")
             if type(value) is not Symbol or value.content is not slot.value:
@@ -236,7 +236,8 @@ class _EntryWriter(Writer):
         own = self.local(
             f"{self.refer_to(Node)}({node.requires_grad}, {op}, (), [], {{}}, {value})", self._after
         )
-        self._after += [f"{own}.released = True"] * is_spent
+        if is_spent:
+            self._after.append(f"{own}.released = True")
         self._outputs[tensor] = self.local(f"{self.refer_to(wrap)}({value}, {own})", self._after)
 
     def _write_attributes(self, tensor: Tensor) -> None:
@@ -247,28 +248,21 @@ class _EntryWriter(Writer):
 
     def _returned(self, item: Any) -> str:
         if isinstance(item, dict):
-            return (
-                "{"
-                + ", ".join(f"{self.refer_to(key)}: {self._returned(part)}" for key, part in item.items())
-                + "}"
-            )
+            pairs = (f"{self.refer_to(key)}: {self._returned(part)}" for key, part in item.items())
+            return "{" + ", ".join(pairs) + "}"
         if branches(item) is not None:
             parts = "".join(f"{self._returned(part)}, " for part in item)
-            return (
-                f"[{parts}]"
-                if isinstance(item, list)
-                else f"{self.refer_to(type(item))}({parts})"
-                if hasattr(item, "_make")
-                else f"({parts})"
-            )
+            if isinstance(item, list):
+                return f"[{parts}]"
+            return f"{self.refer_to(type(item))}({parts})" if hasattr(item, "_make") else f"({parts})"
         if isinstance(item, Tensor):
             return self._outputs[item]
         if type(item) is Symbol:
-            suffix = (
-                "" if item.kind is np.ndarray else "[()]" if issubclass(item.kind, np.generic) else ".item()"
-            )
-            return self._own_array(instruction_of(self.trace.tape, item)) + suffix
-        return self.refer_to(copy(item)) + ".copy()" * isinstance(item, np.ndarray)
+            array = self._own_array(instruction_of(self.trace.tape, item))
+            if item.kind is np.ndarray:
+                return array
+            return f"{array}[()]" if issubclass(item.kind, np.generic) else f"{array}.item()"
+        return self.refer_to(copy(item)) + (".copy()" if isinstance(item, np.ndarray) else "")
 
     def finished(self, compiled: Compiled) -> Entry:
         refer, draws = self.refer_to, self.trace.tape.draws
@@ -278,8 +272,7 @@ class _EntryWriter(Writer):
             "try:",
             *(f"    {line}" for line in self._before),
             f"except (AttributeError, LookupError, ValueError): return {refer(MISS)}  # something is gone",
-            *[f"[{', '.join(self.inputs[draw] for draw in draws)}] = draws = draws or [{drawing}]"]
-            * bool(draws),
+            f"[{', '.join(self.inputs[x] for x in draws)}] = draws = draws or [{drawing}]" if draws else "",
             "try:",
             f"    [{', '.join(self._result_names)}] = {run}",
             f"except {refer(Unexpected)}: return {refer(self._retry)}(args, options, draws)",

@@ -29,9 +29,8 @@ class Symbol(Lowering):
         tape = self.tape
         if tape.readable:
             result = self.call_opaquely(*primitive.call(*operands, **options))
-            tape.checks += [result.content] * (
-                primitive is kinds.check and options["error"] is not Unexpected
-            )
+            if primitive is kinds.check and options["error"] is not Unexpected:
+                tape.checks.append(result.content)
             return result
         result = Symbol(tape, tape.emit(primitive, *[instruction_of(tape, x) for x in operands], **options))
         return result.viewing(operands[0]) if primitive.is_view else result

@@ -121,7 +121,8 @@ class Convertible(NumPyInterface):
             text = np.array2string(np.asarray(self._value), separator=", ", prefix=f"{kind}(")
         dtype = "" if self.dtype == np.float64 else f", dtype={self.dtype}"
         name = "" if node.name is None else f", name={node.name!r}"
-        return f"{kind}({text}{dtype}{', requires_grad=True' * node.requires_grad}{name})"
+        required = ", requires_grad=True" if node.requires_grad else ""
+        return f"{kind}({text}{dtype}{required}{name})"
 
     def _is_being_transformed(self) -> bool:
         return current_modes().in_transform and self._node.requires_grad and self._node.op is not None

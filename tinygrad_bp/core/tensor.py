@@ -50,7 +50,7 @@ class Tensor(Writable):
         dtype: DTypeLike | None = None,
         name: str | None = None,
     ) -> None:
-        whole = stacked(data)
+        whole = stacked(data)  # `data` itself, unless that is a list with tensors in it
         stays_in_graph = whole is not data and isinstance(whole, Tensor) and not requires_grad
         value = as_array(whole.detach() if stays_in_graph else whole, copy=True, dtype=dtype)
         if requires_grad and value.dtype.kind != "f" and dtype is None:

@@ -303,7 +303,8 @@ class Module:
         inside = self.extra_repr() + (children and f"\n{children}")
         total = sum(parameter.size for parameter in self.parameters())
         frozen = sum(parameter.size for parameter in self.parameters() if not parameter.requires_grad)
-        counts = f"  # {total:,} parameters" * bool(total) + f", {frozen:,} frozen" * bool(frozen)
+        counts = f"  # {total:,} parameters" if total else ""
+        counts += f", {frozen:,} frozen" if frozen else ""
         return f"{type(self).__name__}({inside}){counts}"
 
     def __repr__(self) -> str:

@@ -54,10 +54,10 @@ def _normal_cdf(x: Array) -> Array:
     return reusing(tail, np.abs, tail)
 
 
+def _normal_cdf_rule(g: Array, out: Array, x: Array) -> Array:
+    share = g * _bell(x)
+    return reusing(share, np.multiply, share, 1 / math.sqrt(2 * math.pi))
+
+
 # For float32 and float64.
-normal_cdf = declare(
-    _normal_cdf,
-    lambda g, out, x: g * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),
-    name="normal_cdf",
-    elementwise=True,
-)
+normal_cdf = declare(_normal_cdf, _normal_cdf_rule, name="normal_cdf", elementwise=True)

@@ -189,5 +189,3 @@ check = Primitive(
     lambda wrong, shown, error, message: Call(routines.complain, (wrong, shown, error, message)),
     lambda wrong, shown, error, message: ((), np.dtype(bool)),
 )
-
-PRIMITIVES = frozenset(item for item in list(globals().values()) if isinstance(item, Primitive))

@@ -86,7 +86,8 @@ def computed(operation: np.ufunc | str, operands: Sequence[Vector], dtype: np.dt
         return first.select(*operands[1:]) if operation == "select" else cast(first, dtype)
     if operation in BY_KIND[first.dtype.kind]:
         return BY_KIND[first.dtype.kind][operation](*operands)
-    kernel, kind, name = first.kernel, type_name(dtype), IN_C[operation] + "f" * (dtype.itemsize == 4)
+    kernel, kind = first.kernel, type_name(dtype)
+    name = IN_C[operation] + ("f" if dtype.itemsize == 4 else "")
     kernel.declarations.add(
         f"declare {kind} @{name}({', '.join([kind] * len(operands))}) nounwind memory(none)"
     )

@@ -152,7 +152,8 @@ def _into_earlier(loops: list[Loop], loop_of: dict[Task, Loop], links: _Dependen
             for x in task.reads
             if type(x) is Access and x.buffer.size >= max(loop.cuts)
         ]
-        for host in [ready, *(reader_of.get(read) for read in reads), *kept[-1:] * is_scalar]:
+        latest = kept[-1] if kept and is_scalar else None
+        for host in [ready, *(reader_of.get(read) for read in reads), latest]:
             if (
                 host
                 and host.time >= (ready.time if ready else 0)

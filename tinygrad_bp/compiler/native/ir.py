@@ -109,7 +109,7 @@ class Vector:
         return self.kernel.emit(f"{instruction} {self} to {type_name(dtype, self.lanes)}", dtype, self.lanes)
 
     def intrinsic(self, name: str, *others: Any) -> Vector:
-        suffix = f"v{self.lanes}" * (self.lanes > 1) + f"f{8 * self.dtype.itemsize}"
+        suffix = (f"v{self.lanes}" if self.lanes > 1 else "") + f"f{8 * self.dtype.itemsize}"
         operands = ", ".join(str(self.like(x)) for x in (self, *others))
         text = f"call {type_name(self.dtype, self.lanes)} @llvm.{name}.{suffix}({operands})"
         return self.kernel.emit(text, self.dtype, self.lanes)

@@ -124,7 +124,7 @@ class Runner(Writer):
         if type(item) is not Instruction or item not in self._operands:
             return super().term(item)
         is_number = item.primitive is OPAQUE and item.call.function == Member("item")
-        return Term(self._array(self._operands[item]) + ".item()" * is_number)
+        return Term(self._array(self._operands[item]) + (".item()" if is_number else ""))
 
     def _array(self, view: Any) -> str:
         """Code for an ndarray over the view's entries."""

@@ -96,7 +96,8 @@ def strides_over(pattern: Pattern, shape: Shape) -> Shape | None:
         if length % n:
             return None
         strides.append(stride)
-        loops += [(length // n, stride * n)] * (length > n)
+        if length > n:
+            loops.append((length // n, stride * n))
     return tuple(reversed(strides))
 
 
