@@ -310,3 +310,10 @@ def test_activations_return_arrays_for_arrays_and_lists(f):
     for x in (np.eye(2), [[1, 0], [0, 1]]):
         assert isinstance(f(x), np.ndarray | np.generic)
         assert_array_equal(f(x), f(tb.Tensor(np.eye(2))).numpy())
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f4", "<f8", ">f8"])
+def test_repeated_rows_add_up_in_either_byte_order(dtype):
+    table = tb.Tensor(np.ones((5, 4), dtype), requires_grad=True)
+    table[np.arange(100) % 5].sum().backward()
+    assert np.array_equal(table.grad, np.full((5, 4), 20))

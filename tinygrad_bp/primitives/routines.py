@@ -66,7 +66,7 @@ def _add_with_repeats(x: Array, index: Any, values: Array) -> None:
     is_long = len(rows) > LONG and x.dtype == np.float32 and np.bincount(rows).max() > LONG
     total = x.astype(np.float64) if is_long else x
     flat, values = total.reshape(-1), np.ascontiguousarray(values, total.dtype).reshape(-1)
-    if width % 2 == 0 and flat.dtype.char in "fd":  # as complex numbers, they are added two at a time
+    if width % 2 == 0 and flat.dtype in ("f4", "f8"):  # as complex numbers, they are added two at a time
         pair = flat.dtype.char.upper()
         flat, values, width = flat.view(pair), values.view(pair), width // 2
     block = 8192 // width + 1  # blocks keep the positions in the cache
