@@ -141,3 +141,9 @@ def test_data_takes_its_first_values_in_pytorchs_ways():
         w.data[:2].zero_()
     with pytest.raises(AttributeError, match="write `t \\*= u`"):
         w.data.mul_(2)
+
+
+@pytest.mark.parametrize("series", [nn.Sequential, nn.ModuleList])
+def test_a_series_refuses_a_named_layer_that_it_would_never_run(series):
+    with pytest.raises(TypeError, match="write `append"):
+        series().add_module("first", nn.Linear(2, 2))

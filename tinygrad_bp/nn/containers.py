@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from numpy.typing import ArrayLike
 
@@ -60,6 +60,10 @@ class _Series(_Container):
     def insert(self, index: int, module: Layer) -> None:
         """Add a layer before the one at `index`."""
         self.layers.insert(index, self._checked(module))
+
+    def add_module(self, name: str, module: Layer | None) -> NoReturn:
+        """Refused, as a layer with a name would have no place in the order."""
+        raise TypeError(f"{type(self).__name__} numbers its layers; for `add_module`, write `append(layer)`")
 
     def _child_descriptions(self, ancestors: tuple[Module, ...]) -> dict[str, str]:
         names = {str(i): getattr(layer, "__name__", type(layer).__name__) for i, layer in enumerate(self)}
