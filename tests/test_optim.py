@@ -222,3 +222,15 @@ def test_what_an_optimizer_lacks_is_named():
     optimizer.momentum = 0.9
     with pytest.raises(ValueError, match="without momentum"):
         optimizer.step()
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "value"),
+    [(Adam, "beta1", 0.5), (AdamW, "beta2", 0.5), (partial(SGD, momentum=0.9), "nesterov", True)],
+)
+def test_a_setting_of_the_state_dict_is_an_attribute(make, name, value):
+    optimizer = make([leaf(1.0)])
+    expected = optimizer.state_dict() | {name: value}
+    setattr(optimizer, name, value)
+    assert getattr(optimizer, name) == value
+    np.testing.assert_equal(optimizer.state_dict(), expected)

@@ -33,7 +33,7 @@ def _velocity(state: State, group: ParamGroup, g: Array) -> Array:
 class SGD(Optimizer):
     """Gradient descent, optionally with momentum."""
 
-    momentum = Shared()
+    momentum, nesterov = Shared(), Shared()
 
     def __init__(
         self,
@@ -65,6 +65,8 @@ class Adam(Optimizer):
     """Steps scaled by running averages of the gradient and of its square."""
 
     betas, eps = Shared(), Shared()
+    beta1 = property(lambda self: self.betas[0], lambda self, b: setattr(self, "betas", (b, self.betas[1])))
+    beta2 = property(lambda self: self.betas[1], lambda self, b: setattr(self, "betas", (self.betas[0], b)))
 
     def __init__(
         self,
