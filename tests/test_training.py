@@ -315,3 +315,16 @@ def test_accuracy_lets_an_override_of_train_undo_its_work():
     model = nn.Sequential(Switch())
     accuracy(model, X[:, :3], Y)
     assert model[0].merged is False
+
+
+@pytest.mark.parametrize(
+    ("loss_fn", "padding"),
+    [
+        (F.cross_entropy, -100),
+        (nn.CrossEntropyLoss(ignore_index=0), 0),
+        (partial(F.nll_loss, ignore_index=0), 0),
+    ],
+)
+def test_accuracy_leaves_out_the_labels_that_the_loss_does(loss_fn, padding):
+    scores, labels = np.eye(3)[[1, 1, 2, 2, 1, 1]], np.array([1, padding, 2, 1, padding, 1])
+    assert accuracy(nn.Sequential(), scores, labels, 4, loss_fn) == 0.75

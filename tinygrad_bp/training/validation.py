@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from .. import nn
 from ..core import Array, Tensor, no_grad
 from ..datasets import batches
 from ..nn import functional as F
+from ..nn.functional.losses import IGNORED
 from ..nn.module import evaluating
 from ..random import get_rng_state, repeating
 from ..transforms.wrapping import unwrapped
@@ -74,7 +76,7 @@ def _threshold(loss_fn: object) -> float | None:
 
 
 def _hits(output: object, y: Array, loss_fn: object) -> Array:
-    """Whether each label was predicted, or None if this is no classification."""
+    """Whether each label that the loss counts was predicted, or None if this is no classification."""
     if not isinstance(output, Tensor | np.ndarray):
         return None
     scores = np.asarray(output)
@@ -87,6 +89,8 @@ def _hits(output: object, y: Array, loss_fn: object) -> Array:
         return None
     labels = y.argmax(axis=1) if y.shape == scores.shape and _is_one_hot(y) else y
     predicted = scores.argmax(axis=1)
-    if labels.shape != predicted.shape or not _are_labels(labels, scores.shape[1]):
+    options = loss_fn.keywords if isinstance(loss_fn, partial) else getattr(loss_fn, "__dict__", {})
+    counted = labels != options.get("ignore_index", IGNORED)
+    if labels.shape != predicted.shape or not _are_labels(labels[counted], scores.shape[1]):
         return None
-    return (predicted == labels) & ~np.isnan(scores).any(axis=1)
+    return ((predicted == labels) & ~np.isnan(scores).any(axis=1))[counted]
