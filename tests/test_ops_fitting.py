@@ -104,3 +104,9 @@ def test_a_perfect_correlation_is_no_kink():
     d = B - B.mean()
     expected = -(np.eye(5) - 1 / 5 - np.outer(d, d) / (d @ d)) / (d @ d)
     assert_same(tb.hessian(lambda x: np.corrcoef(x, 3 * B + 1)[0, 1])(B), expected)
+
+
+@np.errstate(invalid="ignore")
+def test_a_quantile_is_measured_from_the_nearer_entry():
+    x, q = np.array([-np.inf, 0, 1]), [0.1, 0.3, 0.75]
+    np.testing.assert_equal(np.quantile(tb.Tensor(x), q).numpy(), np.quantile(x, q))

@@ -43,7 +43,8 @@ def _quantiles(function: Function, whole: int) -> None:
         if place.dtype.kind == "f":
             part = (place - below.astype(place.dtype)).reshape(q.shape + (1,) * (ordered.ndim - 1))
             part = cast(part, a.dtype if is_number and a.dtype.kind == "f" else None)
-            result = result + part * (take(ordered, np.minimum(below + 1, n - 1), 0) - result)
+            above, is_nearer = take(ordered, np.minimum(below + 1, n - 1), 0), part >= 0.5
+            result = np.where(is_nearer, above, result) + (part - is_nearer) * (above - result)
         if a.dtype.kind == "f":
             result = np.where(np.isnan(ordered[-1]), np.nan, result)
         shape = [1 if i in axes_of(axis, a.ndim) else size for i, size in enumerate(a.shape)]
