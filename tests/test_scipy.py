@@ -346,3 +346,9 @@ def test_registering_a_ufunc(request):
     ]:
         with pytest.raises((TypeError, ValueError), match=says):
             tb.register_ufunc(ufunc, *[None] * rules)
+
+
+@np.errstate(invalid="ignore")
+def test_log_softmax_beside_infinity():
+    x = tb.Tensor([[inf, 1], [0, 0]])
+    assert_allclose(sp.special.log_softmax(x, 1).numpy(), [[nan, -inf], [-np.log(2)] * 2])

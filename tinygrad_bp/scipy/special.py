@@ -9,6 +9,7 @@ from scipy import special
 
 from ..core import Array, declare
 from ..core.access import value_of
+from ..core.arrays import rarely
 from ..ops import activations
 from ..ops.elementwise import gate
 from ..ops.registry import floating, operand
@@ -75,7 +76,11 @@ def softmax(x: Array, axis: Any = None) -> Array:
 @namesake(special.log_softmax)
 def log_softmax(x: Array, axis: Any = None) -> Array:
     """x − log Σ exp(x) along `axis`, or over everything."""
-    return activations.log_softmax(x, axis)
+    x = floating(x)
+    out: Array = activations.log_softmax(x, axis)
+    if rarely(x == np.inf):  # beside it, all else is impossible
+        out = np.where((x < np.inf) & (x.max(axis, keepdims=True) == np.inf), -np.inf, out)
+    return out
 
 
 @namesake(special.polygamma)
