@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.special
 from hypothesis import given
+from layer_table import LAYERS, LOSSES
 from numpy.testing import assert_allclose, assert_array_equal
 from random_graphs import programs, run, value_and_gradients, vectors
 from test_engine import leaf
@@ -191,3 +192,15 @@ def test_a_rare_case_that_the_example_lacked_is_refused_or_written_out():
 @pytest.mark.parametrize("f", [tb.jit(np.sin), tb.checkpoint(np.sin)])
 def test_a_transformed_numpy_function_is_explained(f):
     assert tb.explain(f, leaf(1.0))(0.0) == (0, (1,))
+
+
+@pytest.mark.parametrize("case", LAYERS + LOSSES, ids=str)
+def test_every_layer_and_loss_is_written_out(case):
+    def f(*operands):
+        return np.sin(case.function(*operands)).sum()
+
+    arrays = case.example()
+    expected = tb.grad(f, tuple(range(len(arrays))))(*arrays)
+    _, gradients = from_text(tb.explain(f, *map(leaf, arrays)))(*arrays)
+    for got, gradient in zip(gradients, expected, strict=True):
+        assert_allclose(got, gradient, rtol=1e-10, atol=1e-12)

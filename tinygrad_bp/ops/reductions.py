@@ -38,7 +38,11 @@ def into_last_axis(x: Array, axis: Any) -> Array:
     return x.transpose([*kept, *axes]).reshape([*(x.shape[i] for i in kept), count(x, axis)])
 
 
-@lowered_by(lambda a, b, axes: (a * b).sum(axes, keepdims=True))
+def _multiplied_and_summed(a: Array, b: Array, axes: tuple[int, ...]) -> Array:
+    return (a * b).sum(axes, keepdims=True)
+
+
+@lowered_by(_multiplied_and_summed)
 def sum_of_product(a: Array, b: Array, axes: tuple[int, ...]) -> Array:
     """(a * b).sum(axes, keepdims=True), if possible without the array a * b."""
     is_alike = type(a) is type(b) is np.ndarray and (a.shape, a.strides) == (b.shape, b.strides)
@@ -48,6 +52,9 @@ def sum_of_product(a: Array, b: Array, axes: tuple[int, ...]) -> Array:
         return accurate_sum(a * b, axes, keepdims=True)
     rows = (x.transpose(plan.order).reshape(plan.stages[0][:2]) for x in (a, b))
     return plan.sum(np.vecdot(*rows), plan.stages[1:], keepdims=True)
+
+
+vars(sum_of_product)["on_arrays"] = _multiplied_and_summed  # what `explain` prints
 
 
 def centred(x: Array, axes: tuple[int, ...]) -> Array:
