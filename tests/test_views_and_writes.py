@@ -90,3 +90,13 @@ def test_a_transform_gives_numpy_s_value_or_raises(name):
         assert value == pytest.approx(f(x)), source
         assert got == pytest.approx([gradient.sum(), gradient.trace()] if name == "jvp" else gradient), source
     assert answered > len(seeds) / 2  # refusing everything would not do
+
+
+def test_the_conjugate_of_real_numbers_is_no_copy():
+    def f(x):
+        y = x * 1
+        y.conj()[0] = 5
+        return y.sum()
+
+    x = np.ones(2)
+    assert f(x) == tb.value_and_grad(f)(x)[0] == tb.jit(f, backend="numpy")(x) == 6

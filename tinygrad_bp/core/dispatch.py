@@ -209,7 +209,7 @@ class NumPyInterface(HasValue, Advising):
     dot, trace, diagonal = map(_method, (np.dot, np.trace, np.diagonal))
     ravel, squeeze, swapaxes, repeat = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat))
     take, astype, exp, log, tanh = map(_method, (np.take, np.astype, np.exp, np.log, np.tanh))
-    conj = conjugate = _method(np.conjugate)
+    conj = conjugate = _method(np.real)  # unlike np.conjugate, these make no copy
     reshape, transpose, flatten, copy, clip = (
         _own(name, "ndarray") for name in ("reshape", "transpose", "flatten", "copy", "clip")
     )

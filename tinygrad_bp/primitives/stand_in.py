@@ -40,7 +40,7 @@ _PYTHONS_OWN = {
 _METHODS = {
     "all", "any", "argmax", "argmin", "argsort", "astype", "clip", "copy", "cumprod", "cumsum", "diagonal",
     "dot", "flatten", "max", "mean", "min", "prod", "ravel", "repeat", "reshape", "round", "squeeze", "std",
-    "sum", "swapaxes", "take", "trace", "transpose", "var", "conj", "conjugate",
+    "sum", "swapaxes", "take", "trace", "transpose", "var",
 }  # fmt: skip
 _OWN_SIGNATURE: dict[str, Function] = {
     "reshape": lambda x, *shape, **how: np.reshape(x, shape[0] if len(shape) == 1 else shape, **how),
@@ -187,6 +187,8 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name in ("T", "mT", "real"):
             return _dispatch(Member(name, called=False), (self,), {})
+        if name in ("conj", "conjugate"):
+            return lambda: self.real
         if name in _METHODS:
             return lambda *args, **options: _dispatch(
                 Member(name), (self, *self._without_tensors(args)), options
