@@ -319,3 +319,10 @@ def test_a_tuple_inside_an_index_picks_rows():
     u = tb.Tensor(np.zeros((3, 2)))
     u[(0, 1),] = 5
     assert u.tolist() == [[5, 5], [5, 5], [0, 0]]
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f4", "<f8", ">f8"])
+def test_repeated_rows_add_up_in_either_byte_order(dtype):
+    table = tb.Tensor(np.ones((5, 4), dtype), requires_grad=True)
+    table[np.arange(100) % 5].sum().backward()
+    assert np.array_equal(table.grad, np.full((5, 4), 20))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from numpy.typing import ArrayLike
 
@@ -61,6 +61,10 @@ class _Series(_Container):
         """Add a layer before the one at `index`."""
         self.layers.insert(index, self._checked(module))
 
+    def add_module(self, name: str, module: Layer | None) -> NoReturn:
+        """Refused, as a layer with a name would have no place in the order."""
+        raise TypeError(f"{type(self).__name__} numbers its layers; for `add_module`, write `append(layer)`")
+
     def _child_descriptions(self, ancestors: tuple[Module, ...]) -> dict[str, str]:
         names = {str(i): getattr(layer, "__name__", type(layer).__name__) for i, layer in enumerate(self)}
         return names | super()._child_descriptions(ancestors)
@@ -71,6 +75,13 @@ class Sequential(_Series):
 
     def __init__(self, *layers: Layer) -> None:
         self.layers = [*map(self._checked, layers)]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Module) and type(self).forward is Sequential.forward:
+            raise TypeError(
+                f"a Sequential would not run its attribute `{name}`; use append, or define forward"
+            )
+        super().__setattr__(name, value)
 
     def forward(self, x: ArrayLike | Tensor) -> Tensor:
         result: Any = x

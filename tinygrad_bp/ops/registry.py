@@ -137,6 +137,9 @@ def plus(own: Array, term: Array) -> Array:
     return own + term
 
 
+vars(plus)["on_arrays"] = np.add  # what `explain` prints
+
+
 def along(axis: int, index: Any, ndim: int) -> tuple[Any, ...]:
     """The index that applies `index` to one axis."""
     return (slice(None),) * np.lib.array_utils.normalize_axis_index(axis, ndim) + (index,)

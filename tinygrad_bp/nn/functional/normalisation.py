@@ -1,16 +1,15 @@
-"""Layer and batch normalisation. With rules of their own, they make a third as many arrays."""
+"""Layer and batch normalisation. With rules of their own, they make half as many arrays."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...core import Array, Node, Tensor, declare, no_grad
+from ...core import Array, declare, no_grad
 from ...core.access import value_of
 from ...core.arrays import rarely
 from ...core.shares import in_dtype, working_dtype
 from ...core.sums import accurate_sum
-from ...core.tensor import wrap
 from ...ops.reductions import centred, count, sum_of_product
 from ...ops.registry import floating, in_float32, plus, reusing, tensor_for_tensor
 from .calls import drawn_whole
@@ -39,43 +38,32 @@ def _inverse_root(variance: Array, eps: float) -> Array:
     return (variance + eps) ** -0.5
 
 
-def _statistics(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
-    """x − mean(x), and the variance."""
-    deviations = centred(x, axes)
-    return deviations, sum_of_product(deviations, deviations, axes) / count(x, axes)
+def _variance(deviations: Array, axes: tuple[int, ...]) -> Array:
+    return sum_of_product(deviations, deviations, axes) / count(deviations, axes)
 
 
-def _normalise_rule(
-    needs: list[bool], g: Array, out: Array, x: Array, *others: Array, axes: tuple[int, ...], eps: float
+def _rescaled(deviations: Array, scale: Array, shift: Array, axes: tuple[int, ...], eps: float) -> Array:
+    """Deviations from a mean, given the standard deviation `scale` and the mean `shift` over `axes`."""
+    return plus(deviations * (_inverse_root(_variance(deviations, axes), eps) * scale), shift)
+
+
+def _rescale_rule(
+    needs: list[bool], g: Array, out: Array, deviations: Array, *affine: Array, axes: Any, eps: float
 ) -> list[Array]:
-    deviations, inverse, scale, _ = others
-    if isinstance(x, Tensor):  # a higher derivative needs to know how these depend on x
-        deviations, variance = _statistics(x, axes)
-        inverse = _inverse_root(variance, eps)
-    to_scale, to_shift = sum_of_product(g, deviations, axes) * inverse, accurate_sum(g, axes, keepdims=True)
-    if not needs[0]:
-        return [None, None, None, to_scale, to_shift]
-    # g, less the parts that would only change the mean or the variance.
-    n = count(x, axes)
-    to_x = plus(plus(deviations * (to_scale * inverse / -n), g), to_shift / -n)
-    return [reusing(to_x, np.multiply, to_x, inverse * scale), None, None, to_scale, to_shift]
+    inverse = _inverse_root(_variance(deviations, axes), eps)
+    to_scale = sum_of_product(g, deviations, axes) * inverse
+    # g, less the part that would only change the variance.
+    share = plus(deviations * (to_scale * inverse / -count(deviations, axes)), g)
+    share = reusing(share, np.multiply, share, inverse * affine[0])
+    return [share, to_scale, accurate_sum(g, axes, keepdims=True) if needs[2] else None]
 
 
-# The deviations and the inverse root of their variance are constants that the caller has found from x.
-_normalise = declare(
-    lambda x, deviations, inverse, scale, shift, axes, eps: plus(deviations * (inverse * scale), shift),
-    joint_rule=_normalise_rule,
-    name="normalise",
+_centre = declare(
+    lambda x, axes: centred(x, axes),
+    lambda g, out, x, axes: g - accurate_sum(g, axes, keepdims=True) / count(x, axes),
+    name="centre",
 )
-
-
-def _normalised(x: Array, axes: tuple[int, ...], eps: float, scale: Any, shift: Any) -> tuple[Array, Array]:
-    """x with the mean `shift` and the standard deviation `scale` over `axes`, and its plain variance."""
-    deviations, variance = _statistics(value_of(x), axes)
-    found = [deviations, _inverse_root(variance, eps)]
-    if isinstance(x, Tensor):  # or the engine would copy them
-        found = [wrap(array, Node(False)) for array in found]
-    return _normalise(x, *found, scale, shift, axes=axes, eps=eps), variance
+_rescale = declare(lambda *inputs, **how: _rescaled(*inputs, **how), joint_rule=_rescale_rule, name="rescale")
 
 
 def _scaled_and_shifted(x: Array, scale: Any, shift: Any) -> Array:
@@ -95,7 +83,7 @@ def layer_norm(
     if x.shape[-len(shape) :] != shape:
         raise ValueError(f"layer_norm needs an input whose shape ends in {shape}, not {x.shape}")
     axes = tuple(range(x.ndim - len(shape), x.ndim))
-    return _scaled_and_shifted(_normalised(x, axes, eps, 1.0, 0.0)[0], weight, bias)
+    return _scaled_and_shifted(_rescale(_centre(x, axes=axes), 1.0, 0.0, axes=axes, eps=eps), weight, bias)
 
 
 @tensor_for_tensor
@@ -129,9 +117,10 @@ def batch_norm(
     if not training:
         inverse = _inverse_root(running_var.reshape(per_channel), eps)
         return _scale(x - running_mean.reshape(per_channel), inverse * scale, shift)
-    out, variance = _normalised(x, axes, eps, scale, shift)
+    deviations = _centre(x, axes=axes)
     if running_mean is not None:
+        mean, variance = accurate_sum(value_of(x), axes) / n, _variance(value_of(deviations), axes).ravel()
         with no_grad():
-            running_mean += momentum * (accurate_sum(value_of(x), axes) / n - value_of(running_mean))
-            running_var += momentum * (variance.ravel() * (n / (n - 1)) - value_of(running_var))
-    return out
+            running_mean += momentum * (mean - value_of(running_mean))
+            running_var += momentum * (variance * (n / (n - 1)) - value_of(running_var))
+    return _rescale(deviations, scale, shift, axes=axes, eps=eps)
