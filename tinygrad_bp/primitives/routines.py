@@ -32,7 +32,7 @@ def gathered(x: Value, indices: tuple[Array, ...]) -> Array:
 def never_repeats(index: Any) -> bool:
     """Whether an index cannot name an entry twice, as only an array of integers can."""
     for part in index if type(index) is tuple else (index,):
-        is_basic = part is None or part is ... or isinstance(part, int | slice | np.integer)
+        is_basic = part is None or part is ... or isinstance(part, (int, slice, np.integer))
         if not is_basic and getattr(part, "dtype", None) != np.bool_:
             return False
     return True
@@ -46,7 +46,7 @@ def written(x: Value, index: Any, values: Array, add: bool, overwrite: bool = Fa
         x[index] = values
     elif never_repeats(index):
         x[index] += values
-    elif np.size(values) < 128 or not x.flags.c_contiguous:
+    elif np.size(values) < LONG or not x.flags.c_contiguous:
         np.add.at(x, index, values)
     else:
         _add_with_repeats(x, index, values)
