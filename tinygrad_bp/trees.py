@@ -18,14 +18,12 @@ def branches(tree: Any) -> Iterable[tuple[Any, Any]] | None:
 
 def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same nesting, with `function` applied to each leaf. `None` is empty, not a leaf."""
+    if not isinstance(tree, (dict, list, tuple)):
+        return None if tree is None else function(tree)
     if isinstance(tree, dict):
         return {key: tree_map(function, item) for key, item in tree.items()}
-    if isinstance(tree, list | tuple):
-        items = [tree_map(function, item) for item in tree]
-        return (
-            tree._make(items) if hasattr(tree, "_make") else items if isinstance(tree, list) else tuple(items)
-        )
-    return None if tree is None else function(tree)
+    items = [tree_map(function, item) for item in tree]
+    return tree._make(items) if hasattr(tree, "_make") else items if isinstance(tree, list) else tuple(items)
 
 
 def leaves(tree: Any) -> list[Any]:

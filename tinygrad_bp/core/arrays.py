@@ -22,6 +22,7 @@ Array: TypeAlias = Any
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32})
 LISTS = frozenset({list, tuple})
 _IMMUTABLE = NUMBERS | {type(None), type(...), str}
+_PLAIN_BOUNDS = frozenset({int, type(None)})
 _REAL_TYPES = frozenset("?bhilqnpBHILQNPefd")
 
 
@@ -162,13 +163,17 @@ def own_options(options: dict[str, Any], copy: bool) -> None:
 
 def _snapshot(option: Any, copy: bool) -> Any:
     kind = type(option)
-    if kind in _IMMUTABLE or issubclass(kind, np.generic | np.dtype):
-        return option
+    if kind is np.ndarray:
+        return option.__copy__() if copy else option
     if kind in (tuple, list, deque):
-        return kind([_snapshot(item, copy) for item in option])
+        return kind([item if type(item) in _IMMUTABLE else _snapshot(item, copy) for item in option])
     if kind is slice:
         bounds = option.start, option.stop, option.step
+        if _PLAIN_BOUNDS.issuperset(map(type, bounds)):
+            return option
         return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
+    if kind in _IMMUTABLE or issubclass(kind, (np.generic, np.dtype)):
+        return option
     if kind is dict:
         return {key: _snapshot(item, copy) for key, item in option.items()}
     if isinstance(option, HasValue):

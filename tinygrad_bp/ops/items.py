@@ -14,6 +14,7 @@ from ..core import Array, Node, StandIn, Tensor, declare
 from ..core.access import constant_of, value_of
 from ..core.dispatch import METHODS, Function, stacked
 from ..core.memory import SMALL
+from ..core.modes import current_modes
 from ..core.shares import Patch, sum_to
 from ..core.tensor import wrap
 from ..core.views import read_items, write_items
@@ -21,10 +22,13 @@ from ..primitives.bridges import items, with_items
 from ..primitives.routines import never_repeats
 from .elementwise import gate
 
+_PLAIN = frozenset({np.ndarray, np.float64, np.float32})
+
 
 def _scatter_add(*parts: Array, indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
     """Zeros, with each part added at its index."""
-    total = np.full(shape, 0, parts[0].dtype)  # adding to np.zeros would fault each fresh page in twice
+    total = np.empty(shape, parts[0].dtype)
+    total.fill(0)  # adding to np.zeros would fault each fresh page in twice
     for index, part in zip(indices, parts):
         total = with_items(total, index, part, add=True, overwrite=True)
     return total
@@ -55,10 +59,10 @@ class _ItemsPatch(Patch):
             return drafts[0] if is_assignment and sender and sender.holder() is None else drafts[0].finished()
         terms = [draft.finished() for draft in drafts] + ([] if rest is None else [rest])
         if parts:
-            indices = [part.index for part in parts]
-            terms.append(
-                _scatter_add_op(*(part.share for part in parts), indices=indices, shape=parts[0].whole)
-            )
+            shares, indices = [part.share for part in parts], [part.index for part in parts]
+            is_plain = _PLAIN.issuperset(map(type, shares)) and current_modes().interpreter is None
+            scatter_add = _scatter_add if is_plain else _scatter_add_op  # the op would copy every index
+            terms.append(scatter_add(*shares, indices=indices, shape=parts[0].whole))
         return sum(terms[1:], terms[0])
 
 
