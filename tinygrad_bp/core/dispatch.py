@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .arrays import LISTS, NUMBERS, FromReleasedGraph, HasValue, StandIn, Value, holds_tensors, read_only
-from .errors import NO_RULE, TO_BUFFER
+from .errors import NO_RULE, NO_UFUNC_RULE, TO_BUFFER
 from .spellings import Advising, without_torch_keywords
 
 if TYPE_CHECKING:
@@ -80,18 +80,18 @@ def _call_ours(function: Function, args: Any, options: dict[str, Any]) -> Any:
         raise
 
 
-def _values(item: Any, use: str | None) -> Any:
+def _values(item: Any, use: str | None, rewrite: str) -> Any:
     """Swap tensors for their values. Naming a `use` refuses those whose graph this would cut."""
     if isinstance(item, NumPyInterface):
-        return read_only(
-            item._as_constant(use, _REWRITE_OUT if "out=" in use else NO_RULE) if use else item._read()
-        )
-    return type(item)(_values(part, use) for part in item) if type(item) in (tuple, list) else item
+        return read_only(item._as_constant(use, rewrite) if use else item._read())
+    return type(item)(_values(part, use, rewrite) for part in item) if type(item) in (tuple, list) else item
 
 
 def _on_values(function: Function, args: Any, options: dict[str, Any], use: str | None = None) -> Any:
-    values = _values(args, use)
-    result = function(*values, **{key: _values(item, use) for key, item in options.items()})
+    is_ufunc = isinstance(function, np.ufunc) and function.nout == 1 and not options
+    rewrite = _REWRITE_OUT if use and "out=" in use else NO_UFUNC_RULE if is_ufunc else NO_RULE
+    values = _values(args, use, rewrite)
+    result = function(*values, **{key: _values(item, use, rewrite) for key, item in options.items()})
     if use and type(result) is np.ndarray and result.dtype.kind in "fc" and "out" not in options:
         return result.view(FromReleasedGraph) if FromReleasedGraph in map(type, values) else result
     return result

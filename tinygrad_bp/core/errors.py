@@ -21,6 +21,11 @@ _TO_STAY = (
 )
 NO_SPARSE = "tensors do not work with sparse matrices; use `matrix.toarray()`"
 NO_RULE = "it has no rule; compose it from tb.supported_functions(), or declare it with tb.op"
+NO_UFUNC_RULE = f"{NO_RULE}, or give the ufunc itself its rules with tb.register_ufunc"
+_NAMESAKES = {
+    "numpy": f"for a list of tensors, np.full, np.r_ or np.c_, {_IMPORT}",
+    "scipy": "import it from `tinygrad_bp.scipy`, if it is among the namesakes there",
+}
 
 
 def explained(error: ValueError, op: Op, args: Sequence[Array]) -> ValueError:
@@ -73,10 +78,8 @@ def would_cut(shape: tuple[int, ...], use: str, rewrite: str) -> TypeError:
     if calls := _library_calls():
         library, function = calls[-1]
         use, rewrite = f"{library}'s `{function}`", "pass t.numpy(), which leaves the graph on purpose"
-        if library in ("numpy", "scipy"):
-            rewrite = f"{NO_RULE}. For its value alone, pass t.numpy()"
-            if library == "numpy":
-                rewrite = f"for a list of tensors, np.full, np.r_ or np.c_, {_IMPORT}. Otherwise {rewrite}"
+        if library in _NAMESAKES:
+            rewrite = f"{_NAMESAKES[library]}. Otherwise {NO_RULE}. For its value alone, pass t.numpy()"
         elif library == "scipy.sparse":
             rewrite = NO_SPARSE
         elif ("pandas", "dot") in calls:  # unlike its other operators, `@` does not leave the work to us
