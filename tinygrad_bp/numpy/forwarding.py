@@ -1,22 +1,13 @@
 """How every name and submodule of NumPy's comes to be one of this package too."""
 
 import sys
-from functools import wraps
 from importlib import import_module
-from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from ..core.dispatch import DIFFERENTIABLE, PLAIN, Function, stacked_arguments
-
-
-def namesake(original: Function, ours: Function) -> Function:
-    """`ours`, with the name and the manual of NumPy's function, and a home in which pickle finds it."""
-    wraps(original, updated=())(ours).__module__ = f"tinygrad_bp.{original.__module__}"
-    return ours
+from ..forwarding import Submodules, named_after
 
 
 def taking_lists(function: Function) -> Function:
@@ -26,7 +17,7 @@ def taking_lists(function: Function) -> Function:
         args, options = stacked_arguments(function, args, options)
         return function(*args, **options)
 
-    return namesake(function, call)
+    return named_after(function, call)
 
 
 def forward(module_name: str, namespace: dict[str, Any]) -> None:
@@ -46,19 +37,4 @@ def forward(module_name: str, namespace: dict[str, Any]) -> None:
     namespace.update(__getattr__=find, __dir__=lambda: dir(module))
 
 
-class _Submodules:
-    """Makes `import tinygrad_bp.numpy.random` give NumPy's own module, and so for all but `linalg`."""
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        is_inside = name.startswith("tinygrad_bp.numpy.") and name != "tinygrad_bp.numpy.linalg"
-        loader: Any = self
-        return ModuleSpec(name, loader) if is_inside and find_spec(name.partition(".")[2]) else None
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = import_module(module.__name__.partition(".")[2])
-
-
-sys.meta_path.insert(0, _Submodules())
+sys.meta_path.insert(0, Submodules("numpy", ours=["linalg"]))

@@ -8,8 +8,8 @@ from ..core import Array, Tensor
 from ..core.arrays import holds_tensors
 from ..core.dispatch import Function, stacked
 from ..core.modes import current_modes
+from ..forwarding import named_after
 from ..ops.registry import cast, operand
-from .forwarding import namesake
 
 
 def _converting(function: Function, first: str, copies: bool | None) -> Function:
@@ -32,7 +32,7 @@ def _converting(function: Function, first: str, copies: bool | None) -> Function
         return (converted if args and holds_tensors(args[0]) else function)(*args, **options)
 
     converted.__qualname__ = f"np.{function.__name__} on tensors"  # for Python's error at another option
-    return namesake(function, convert)
+    return named_after(function, convert)
 
 
 def _buffer(array: Array) -> Array:
@@ -44,7 +44,7 @@ def _buffer(array: Array) -> Array:
 
 
 def _making_buffers(function: Function, make: Function) -> Function:
-    return namesake(function, lambda *args, **options: _buffer(make(*map(stacked, args), **options)))
+    return named_after(function, lambda *args, **options: _buffer(make(*map(stacked, args), **options)))
 
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", **options: Any) -> Array:

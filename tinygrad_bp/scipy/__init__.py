@@ -6,11 +6,13 @@ from typing import Any
 
 import scipy
 
-from .forwarding import OURS, Submodules
+from ..forwarding import Submodules
 
-sys.meta_path.insert(0, Submodules())
+_OURS = ("linalg", "special", "stats")
+
+sys.meta_path.insert(0, Submodules("scipy", _OURS))
 __dir__ = scipy.__dir__
 
 
 def __getattr__(name: str) -> Any:
-    return import_module(f".{name}", __name__) if name in OURS else getattr(scipy, name)
+    return import_module(f".{name}", __name__) if name in _OURS else getattr(scipy, name)
