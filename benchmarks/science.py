@@ -70,8 +70,8 @@ def step_of(engine, name):
 def main():
     rows = []
     for name in sys.argv[1:] or PROGRAMS:
-        results = race({engine: ("science", "step_of", (engine, name), [1]) for engine in ENGINES}, rounds=5)
-        row = [name]
+        entrants = {engine: ("science", "step_of", (engine, name), [1, None]) for engine in ENGINES}
+        results, row = race(entrants, rounds=3), [name]
         for pair in ("eager", "autograd"), ("tb.jit", "jax.jit"):
             ours, theirs = (results[engine].seconds for engine in pair)
             row += [duration(ours), duration(theirs), f"{theirs / ours:.2f}×"]
