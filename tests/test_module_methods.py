@@ -141,3 +141,23 @@ def test_data_takes_its_first_values_in_pytorchs_ways():
         w.data[:2].zero_()
     with pytest.raises(AttributeError, match="write `t \\*= u`"):
         w.data.mul_(2)
+
+
+@pytest.mark.parametrize("series", [nn.Sequential, nn.ModuleList])
+def test_a_series_refuses_a_named_layer_that_it_would_never_run(series):
+    with pytest.raises(TypeError, match="write `append"):
+        series().add_module("first", nn.Linear(2, 2))
+
+
+def test_a_sequential_refuses_a_layer_that_it_would_not_run():
+    with pytest.raises(TypeError, match="would not run its attribute `head`"):
+        nn.Sequential().head = nn.ReLU()
+
+
+def test_an_optimiser_made_before_double_loads_all_digits():
+    model = nn.Linear(2, 1)
+    fresh, trained = tb.optim.Adam(model.parameters()), tb.optim.Adam(model.double().parameters())
+    model(X / np.float64(3)).sum().backward()
+    trained.step()
+    fresh.load_state_dict(trained.state_dict())
+    assert_array_equal(fresh.state_dict()["0.sum"], model.weight.grad, strict=True)

@@ -310,3 +310,19 @@ def test_activations_return_arrays_for_arrays_and_lists(f):
     for x in (np.eye(2), [[1, 0], [0, 1]]):
         assert isinstance(f(x), np.ndarray | np.generic)
         assert_array_equal(f(x), f(tb.Tensor(np.eye(2))).numpy())
+
+
+def test_a_tuple_inside_an_index_picks_rows():
+    t = tb.Tensor(np.zeros((3, 2)), requires_grad=True)
+    t[(0, 1, 1),].sum().backward()
+    assert t.grad.tolist() == [[1, 1], [2, 2], [0, 0]]
+    u = tb.Tensor(np.zeros((3, 2)))
+    u[(0, 1),] = 5
+    assert u.tolist() == [[5, 5], [5, 5], [0, 0]]
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f4", "<f8", ">f8"])
+def test_repeated_rows_add_up_in_either_byte_order(dtype):
+    table = tb.Tensor(np.ones((5, 4), dtype), requires_grad=True)
+    table[np.arange(100) % 5].sum().backward()
+    assert np.array_equal(table.grad, np.full((5, 4), 20))

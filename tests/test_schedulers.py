@@ -81,3 +81,10 @@ def test_resuming(name, tmp_path):
         tb.save(old.state_dict(), tmp_path / "state")
         new.load_state_dict(tb.load(tmp_path / "state"))
     assert_follows_pytorch(second, second.step, theirs, steps=5)
+
+
+def test_a_traced_epoch_does_not_overflow():
+    opt = tb.optim.SGD([tb.Tensor(0.0, requires_grad=True)], lr=1)
+    step = tb.jit(tb.optim.lr_scheduler.LambdaLR(opt, lambda epoch: 1 / 2 ** (40 * epoch)).step)
+    step(), step()
+    assert opt.lr == 2.0**-80

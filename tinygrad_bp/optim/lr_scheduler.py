@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Tensor, Value
+from ..core import StandIn, Tensor, Value
 from ..core.access import assign, value_of
 from ..state import fitted_state
 from .optimizer import Optimizer
@@ -107,7 +107,9 @@ class LambdaLR(LRScheduler):
         super().__init__(optimizer)
 
     def get_lr(self) -> list[float]:
-        return [base * factor(self.last_epoch) for base, factor in zip(self.base_lrs, self.lr_lambdas)]
+        # A traced integer has 64 bits, and `2**epoch` would silently overflow.
+        epoch: Any = self.last_epoch * 1.0 if isinstance(self.last_epoch, StandIn) else self.last_epoch
+        return [base * factor(epoch) for base, factor in zip(self.base_lrs, self.lr_lambdas)]
 
 
 def cosine_decay(lr: float, steps: int, final_lr: float = 0) -> Callable[[int], float]:

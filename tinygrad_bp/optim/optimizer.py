@@ -110,10 +110,6 @@ class Optimizer:
             start += len(group.params)
         assign(self._steps, steps)
 
-    def _tensors(self) -> dict[str, Tensor]:
-        averages = {f"{i}.{name}": own[name] for i, own in enumerate(self._averages) for name in own}
-        return {"steps": self._steps, **averages}
-
     def state_dict(self) -> dict[str, Value]:
         """A flat copy of the settings, step counts and running averages, for `tb.save`."""
         # A setting is a number if there is one group, and has an entry for each if there are more.
@@ -123,7 +119,10 @@ class Optimizer:
         if "betas" in settings:
             settings["beta1"], settings["beta2"] = settings.pop("betas").T
         state = {name: values.squeeze().copy() for name, values in settings.items()}
-        return state | {key: tensor.numpy() for key, tensor in self._tensors().items()}
+        for i, (param, own) in enumerate(zip(self.params, self._averages)):
+            # The model may have changed its dtype since the averages were last updated.
+            state |= {f"{i}.{name}": own[name].numpy().astype(working_dtype(param.dtype)) for name in own}
+        return state | {"steps": self._steps.numpy()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a `state_dict` of an optimiser made alike. If it does not fit, nothing changes."""
@@ -138,5 +137,7 @@ class Optimizer:
             ParamGroup((), values)  # refuses a bad one
         for group, values in zip(self.param_groups, settings):
             group.update(values)
-        for key, tensor in self._tensors().items():
-            assign(tensor, state[key])
+        for i, own in enumerate(self._averages):
+            for name, average in own.items():
+                assign(average, state[f"{i}.{name}"])
+        assign(self._steps, state["steps"])

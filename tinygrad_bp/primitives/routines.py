@@ -32,7 +32,7 @@ def gathered(x: Value, indices: tuple[Array, ...]) -> Array:
 def never_repeats(index: Any) -> bool:
     """Whether an index cannot name an entry twice, as only an array of integers can."""
     for part in index if type(index) is tuple else (index,):
-        is_basic = part is None or part is ... or isinstance(part, int | slice | np.integer)
+        is_basic = part is None or part is ... or isinstance(part, (int, slice, np.integer))
         if not is_basic and getattr(part, "dtype", None) != np.bool_:
             return False
     return True
@@ -41,12 +41,13 @@ def never_repeats(index: Any) -> bool:
 def written(x: Value, index: Any, values: Array, add: bool, overwrite: bool = False) -> Value:
     """x with `values` put or added at `index`. Unless it may `overwrite` x, it makes a copy."""
     x = x if overwrite else np.array(x, order="C" if add else "K")
-    index = index[0] if type(index) is tuple and len(index) == 1 else index
+    if type(index) is tuple and len(index) == 1 and type(index[0]) is np.ndarray:
+        index = index[0]
     if not add:
         x[index] = values
     elif never_repeats(index):
         x[index] += values
-    elif np.size(values) < 128 or not x.flags.c_contiguous:
+    elif np.size(values) < LONG or not x.flags.c_contiguous:
         np.add.at(x, index, values)
     else:
         _add_with_repeats(x, index, values)
@@ -66,7 +67,7 @@ def _add_with_repeats(x: Array, index: Any, values: Array) -> None:
     is_long = len(rows) > LONG and x.dtype == np.float32 and np.bincount(rows).max() > LONG
     total = x.astype(np.float64) if is_long else x
     flat, values = total.reshape(-1), np.ascontiguousarray(values, total.dtype).reshape(-1)
-    if width % 2 == 0 and flat.dtype.char in "fd":  # as complex numbers, they are added two at a time
+    if width % 2 == 0 and flat.dtype in ("f4", "f8"):  # as complex numbers, they are added two at a time
         pair = flat.dtype.char.upper()
         flat, values, width = flat.view(pair), values.view(pair), width // 2
     block = 8192 // width + 1  # blocks keep the positions in the cache

@@ -1,4 +1,4 @@
-"""Layer and batch normalisation. Their three small ops halve the number of arrays that they make."""
+"""Layer and batch normalisation. With rules of their own, they make half as many arrays."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,23 +6,13 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, declare, no_grad
+from ...core.access import value_of
 from ...core.arrays import rarely
 from ...core.shares import in_dtype, working_dtype
 from ...core.sums import accurate_sum
 from ...ops.reductions import centred, count, sum_of_product
-from ...ops.registry import floating, in_float32, plus, tensor_for_tensor
+from ...ops.registry import floating, in_float32, plus, reusing, tensor_for_tensor
 from .calls import drawn_whole
-
-_centre = declare(
-    lambda x, axes: centred(x, axes),
-    lambda g, out, x, axes: g - accurate_sum(g, axes, keepdims=True) / count(x, axes),
-    name="centre",
-)
-_mean_square = declare(
-    lambda x, axes: sum_of_product(x, x, axes) / count(x, axes),
-    lambda g, out, x, axes: x * (g * 2 / count(x, axes)),
-    name="mean_square",
-)
 
 
 def _scale_rule(
@@ -48,6 +38,34 @@ def _inverse_root(variance: Array, eps: float) -> Array:
     return (variance + eps) ** -0.5
 
 
+def _variance(deviations: Array, axes: tuple[int, ...]) -> Array:
+    return sum_of_product(deviations, deviations, axes) / count(deviations, axes)
+
+
+def _rescaled(deviations: Array, scale: Array, shift: Array, axes: tuple[int, ...], eps: float) -> Array:
+    """Deviations from a mean, given the standard deviation `scale` and the mean `shift` over `axes`."""
+    return plus(deviations * (_inverse_root(_variance(deviations, axes), eps) * scale), shift)
+
+
+def _rescale_rule(
+    needs: list[bool], g: Array, out: Array, deviations: Array, *affine: Array, axes: Any, eps: float
+) -> list[Array]:
+    inverse = _inverse_root(_variance(deviations, axes), eps)
+    to_scale = sum_of_product(g, deviations, axes) * inverse
+    # g, less the part that would only change the variance.
+    share = plus(deviations * (to_scale * inverse / -count(deviations, axes)), g)
+    share = reusing(share, np.multiply, share, inverse * affine[0])
+    return [share, to_scale, accurate_sum(g, axes, keepdims=True) if needs[2] else None]
+
+
+_centre = declare(
+    lambda x, axes: centred(x, axes),
+    lambda g, out, x, axes: g - accurate_sum(g, axes, keepdims=True) / count(x, axes),
+    name="centre",
+)
+_rescale = declare(lambda *inputs, **how: _rescaled(*inputs, **how), joint_rule=_rescale_rule, name="rescale")
+
+
 def _scaled_and_shifted(x: Array, scale: Any, shift: Any) -> Array:
     if scale is None:
         return x if shift is None else x + shift
@@ -65,10 +83,7 @@ def layer_norm(
     if x.shape[-len(shape) :] != shape:
         raise ValueError(f"layer_norm needs an input whose shape ends in {shape}, not {x.shape}")
     axes = tuple(range(x.ndim - len(shape), x.ndim))
-    deviations = _centre(x, axes=axes)
-    return _scaled_and_shifted(
-        _scale(deviations, _inverse_root(_mean_square(deviations, axes=axes), eps)), weight, bias
-    )
+    return _scaled_and_shifted(_rescale(_centre(x, axes=axes), 1.0, 0.0, axes=axes, eps=eps), weight, bias)
 
 
 @tensor_for_tensor
@@ -91,19 +106,21 @@ def batch_norm(
         raise ValueError(f"batch_norm has {channels} channels, which axis 1 of {x.shape} does not match")
     if not training and (running_mean is None or running_var is None):
         raise ValueError("batch_norm needs running statistics, or training=True to use the batch's")
-    axes, per_channel = (0, *range(2, x.ndim)), (-1,) + (1,) * (x.ndim - 2)
+    axes, per_channel = (0, *range(2, x.ndim)), (1, -1) + (1,) * (x.ndim - 2)
     n = count(x, axes)
     if training and n < 2:
         raise ValueError(
             f"batch_norm needs more than one value per channel to train, not {x.shape}; use eval()"
         )
-    deviations = _centre(x, axes=axes) if training else x - running_mean.reshape(per_channel)
-    variance = _mean_square(deviations, axes=axes).ravel() if training else running_var
-    if training and running_mean is not None:
+    scale = 1.0 if weight is None else weight.reshape(per_channel)
+    shift = 0.0 if bias is None else bias.reshape(per_channel)
+    if not training:
+        inverse = _inverse_root(running_var.reshape(per_channel), eps)
+        return _scale(x - running_mean.reshape(per_channel), inverse * scale, shift)
+    deviations = _centre(x, axes=axes)
+    if running_mean is not None:
+        mean, variance = accurate_sum(value_of(x), axes) / n, _variance(value_of(deviations), axes).ravel()
         with no_grad():
-            running_mean += momentum * (x.mean(axis=axes) - running_mean)
-            running_var += momentum * (variance * (n / (n - 1)) - running_var)
-    scale = _inverse_root(variance, eps) * (1 if weight is None else weight)
-    return _scaled_and_shifted(
-        deviations, *(None if v is None else v.reshape(per_channel) for v in (scale, bias))
-    )
+            running_mean += momentum * (mean - value_of(running_mean))
+            running_var += momentum * (variance * (n / (n - 1)) - value_of(running_var))
+    return _rescale(deviations, scale, shift, axes=axes, eps=eps)
