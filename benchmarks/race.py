@@ -1,5 +1,6 @@
 """Time steps side by side: each in a process of its own, in alternating rounds, once their results agree."""
 
+import ctypes
 import importlib
 import multiprocessing
 import os
@@ -20,7 +21,8 @@ class Result:
 
 
 def _serve(connection, module, function, args):
-    np.empty(30_000_000, np.uint8)  # freeing a large block warms the allocator, as loading a data set would
+    for setting, size in (-3, 2**25), (-1, 2**29):  # every engine gets the allocator that tinygrad_bp sets up
+        ctypes.CDLL(None).mallopt(setting, size)
     step = getattr(importlib.import_module(module), function)(*args)
     connection.send([float(step()) for _ in range(3)] if step else None)
     while connection.recv():

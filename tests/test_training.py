@@ -87,6 +87,8 @@ def test_a_state_that_does_not_fit_changes_nothing():
         fit(model, optimizer, resume=model.state_dict())
     with pytest.raises(TypeError, match="tb.load"):
         fit(model, optimizer, resume="run.safetensors")
+    with pytest.raises(ValueError, match='whole run.*start with "model."'):
+        model.load_state_dict(state)
     assert_equal((model.state_dict(), optimizer.state_dict(), tb.get_rng_state()), before)
 
 

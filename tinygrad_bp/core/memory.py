@@ -1,5 +1,7 @@
 """Releasing memory. A node that is done with keeps its small arrays, so that it can still be looked at."""
 
+import ctypes
+import sys
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -12,9 +14,10 @@ from .graph import Node
 
 SMALL = 64  # numbers
 
-# glibc hands a training step's arrays back to the system, and faults them in again, until the process has
-# freed one block that is larger. This one is never touched, so it costs no memory.
-np.empty(30_000_000, np.uint8)
+# By default, glibc hands a training step's arrays back to the system, and the next step faults them in again.
+if sys.platform == "linux" and hasattr(_libc := ctypes.CDLL(None), "mallopt"):
+    _libc.mallopt(-3, 2**25)  # M_MMAP_THRESHOLD: arrays of up to 32 MiB lie on the heap
+    _libc.mallopt(-1, 2**29)  # M_TRIM_THRESHOLD: which keeps up to 512 MiB free for the next ones
 
 
 @dataclass(frozen=True, slots=True)

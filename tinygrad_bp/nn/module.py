@@ -364,8 +364,10 @@ def fitted_to(module: Module, state: Mapping[str, Any], strict: bool = True) -> 
     stored, owner = stored_tensors(module), type(module).__name__
     # Assigning to a buffer can change its dtype, as when an average that starts at 0 becomes 0.7.
     buffers = {name for name, tensor in stored.items() if isinstance(tensor, Buffer)}
-    if isinstance(state, Mapping) and {"run", "rng"} <= state.keys() - stored.keys():
-        raise misfit(owner, ["it is a whole run of `tinygrad-bp train`; tb.load_model(path) gives its model"])
+    if isinstance(state, Mapping) and {"optimizer.steps", "rng"} <= state.keys() - stored.keys():
+        keys = 'pass it to `fit` as `resume`, or load its keys that start with "model." without that prefix'
+        advice = "tb.load_model(path) gives its model" if "run" in state else keys
+        raise misfit(owner, [f"it is the checkpoint of a whole run: {advice}"])
     arrays = fitted_state(state, stored, owner, optional_keys(module), promotable=buffers, strict=strict)
     first_names: dict[Tensor, str] = {}
     problems = []

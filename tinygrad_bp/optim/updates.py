@@ -65,8 +65,24 @@ class Adam(Optimizer):
     """Steps scaled by running averages of the gradient and of its square."""
 
     betas, eps = Shared(), Shared()
-    beta1 = property(lambda self: self.betas[0], lambda self, b: setattr(self, "betas", (b, self.betas[1])))
-    beta2 = property(lambda self: self.betas[1], lambda self, b: setattr(self, "betas", (self.betas[0], b)))
+
+    @property
+    def beta1(self) -> float:
+        """The first of `betas`."""
+        return float(self.betas[0])
+
+    @beta1.setter
+    def beta1(self, beta: float) -> None:
+        self.betas = beta, self.beta2
+
+    @property
+    def beta2(self) -> float:
+        """The second of `betas`."""
+        return float(self.betas[1])
+
+    @beta2.setter
+    def beta2(self, beta: float) -> None:
+        self.betas = self.beta1, beta
 
     def __init__(
         self,
