@@ -113,7 +113,8 @@ def test_extremes_propagate_nan(native):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
     "sizes",
-    [(1, 5, 1), (1, 33, 17), (19, 3, 1), (7, 2, 70), (26, 300, 9), (130, 70, 101), (258, 259, 300)],
+    [(1, 5, 1), (1, 33, 17), (19, 3, 1), (7, 2, 70), (26, 300, 9), (130, 70, 101), (258, 259, 300)]
+    + [(5, 1280, 1), (20, 1100, 70), (300, 600, 5), (260, 260, 65)],
     ids=str,
 )
 def test_products_in_every_layout(native, sizes, dtype):

@@ -9,7 +9,7 @@ from ..core import Array, Tensor
 from ..ops.registry import floating
 from ..random import generator
 from . import functional as F
-from .functional.lstm import lstm_states
+from .functional.lstm import lstm_cells
 from .module import Module, Parameter
 
 State = tuple[Array, ...]  # (h,), or (h, c)
@@ -142,8 +142,8 @@ class LSTM(_Recurrent):
     def _along(
         self, x: Array, state: State, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array
     ) -> tuple[Array, State]:
-        states = lstm_states(F.linear(x, w_ih, b_ih + b_hh if self.bias else None), *state, w_hh)
-        return states[0], (states[0, -1], states[1, -1])
+        cells = lstm_cells(F.linear(x, w_ih, b_ih + b_hh if self.bias else None), *state, w_hh)
+        return cells[5], (cells[5, -1], cells[4, -1])
 
 
 class GRU(_Recurrent):

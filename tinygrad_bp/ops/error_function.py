@@ -26,6 +26,7 @@ _DOUBLE = (
      0.060331614068065156, 0.2546163378471494, 0.7812386669274065, 1.7131242966602263, 2.5600369714051294,
      2.3471066014197066, 1.0),
 )  # fmt: skip
+_BLOCK = 2**15  # entries that stay in the cache for all thirty passes
 _FAR = 40.0  # from here on the tail is 0 in any dtype
 
 
@@ -46,6 +47,11 @@ def _bell(x: Array) -> Array:
 
 
 def _normal_cdf(x: Array) -> Array:
+    if type(x) is np.ndarray and x.size > 2 * _BLOCK:
+        flat = x.ravel()
+        return np.concatenate([_normal_cdf(flat[i : i + _BLOCK]) for i in range(0, x.size, _BLOCK)]).reshape(
+            x.shape
+        )
     a, (p, q) = np.minimum(np.abs(x), _FAR), _DOUBLE if x.dtype == np.float64 else _SINGLE
     tail = _polynomial(a, p)
     tail /= _polynomial(a, q)

@@ -36,6 +36,7 @@ class _Dependencies:
         self.after: dict[Task, dict[Task, bool]] = {task: {} for task in tasks}
         writer: dict[Buffer, Task] = {}
         readers: dict[Buffer, list[Task]] = defaultdict(list)
+        parts: dict[Buffer, list[Task]] = defaultdict(list)
         latest_call = None
         for task in tasks:
             before = self.before[task] = {}
@@ -45,11 +46,14 @@ class _Dependencies:
                     if source := writer.get(read.buffer):
                         is_direct = type(source) is Step and not source.combine and source.write == read
                         before[source] = is_direct and before.get(source, True)
-            if task.write is not None:
-                for earlier in (writer.get(task.write.buffer), *readers.pop(task.write.buffer, ())):
+            if task.is_part:
+                parts[task.write.buffer].append(task)
+            elif task.write is not None:
+                buffer = task.write.buffer
+                for earlier in (writer.get(buffer), *readers.pop(buffer, ()), *parts.pop(buffer, ())):
                     if earlier and earlier is not task:
                         before[earlier] = False
-                writer[task.write.buffer] = task
+                writer[buffer] = task
             if type(task) is InNumPy:  # they may hand each other Python objects
                 before.update({latest_call: False} if latest_call else {})
                 latest_call = task

@@ -18,6 +18,7 @@ from .views import Buffer, View, new_view, tiled_axes
 
 _LONGEST_DOT = 8192  # beyond this, BLAS's blocks are more accurate too
 _PANEL = 64  # columns
+_RUN = 256  # terms of a long product
 _CACHE = 2**19  # bytes
 _FLOAT64 = np.dtype(np.float64)
 
@@ -171,31 +172,50 @@ class Plan:
         return out
 
     def _product(self, step: Instruction, a: View, b: View) -> View | None:
+        # BLAS is a last resort: afterwards its threads go on spinning, and keep ours from the cores.
         (rows, inner), columns = a.shape[-2:], b.shape[-1]
-        work, size = rows * inner * columns, step.dtype.itemsize
-        by_dots = a.strides[-1] == b.strides[-2] == 1 and (inner >= 256 or min(rows, columns) < 4)
+        is_large = rows * inner * columns >= self._large_product
+        if not is_large and len(step.shape) == 2 and inner > 4 * _RUN and rows * columns <= 2**18:
+            return self._product_in_runs(a, b)
         in_panels = min(rows, inner, columns) >= 4 * _PANEL and len(step.shape) == 2
-        # What our kernel would read again and again, and so needs in the cache.
-        reread = _PANEL if in_panels or by_dots else max(columns, rows * (a.strides[-1] != 1))
-        if (
-            work >= self._large_product
-            or inner > _LONGEST_DOT
-            or (work >= 2**24 and reread * inner * size > _CACHE)
-        ):
+        # Our plain kernel goes down the columns of b, and perhaps of a. That is slow far beyond the cache.
+        is_far_apart = (
+            inner * (columns if a.strides[-1] == 1 else max(rows, columns)) * step.dtype.itemsize
+            > 16 * _CACHE
+        )
+        if is_large or inner > _LONGEST_DOT or (is_far_apart and not in_panels):
             usable = [x if 1 in x.strides[-2:] else self._laid_out(x, range(len(x.shape))) for x in (a, b)]
             return self._in_numpy(step, usable)
         out = new_view(step.shape, step.dtype)
         if in_panels:
             return self._product_in_panels(a, b, out)
-        if columns == 1 and a.strides[-2] == 1 and not by_dots:  # the same product, turned over
+        return self._plain_product(a, b, out)
+
+    def _plain_product(self, a: View, b: View, out: View) -> View:
+        (rows, inner), columns, written = a.shape[-2:], b.shape[-1], out
+        is_worth_turning = inner < 256 or (rows >= 256 and columns >= _PANEL)  # b, for the faster kernel
+        by_dots = a.strides[-1] == b.strides[-2] == 1 and (min(rows, columns) < 4 or not is_worth_turning)
+        # Dot products go through all of a for every few columns, so a must be the smaller.
+        is_too_tall = by_dots and columns < rows and rows * inner * a.dtype.itemsize > _CACHE
+        if is_too_tall or (columns == 1 and a.strides[-2] == 1 and not by_dots):  # the same, turned over
             a, b, written = _turned(b), _turned(a), _turned(out)
-        else:
-            written = out
-            if not by_dots and columns > 1 and b.strides[-1] != 1:
-                b = self._laid_out(b, range(len(b.shape)))
-        stack = step.shape[:-2]
-        self.tasks.append(Product([x.broadcast(stack + x.shape[-2:]) for x in (a, b)], written))
+        elif not by_dots and columns > 1 and b.strides[-1] != 1:
+            b = self._laid_out(b, range(len(b.shape)))
+        self.tasks.append(Product([x.broadcast(out.shape[:-2] + x.shape[-2:]) for x in (a, b)], written))
         return out
+
+    def _product_in_runs(self, a: View, b: View) -> View:
+        """Cut a long inner axis into runs that fit into the cache, and add up their products."""
+        (rows, inner), columns = a.shape, b.shape[1]
+        whole, rest = divmod(inner, _RUN)
+        products = new_view((whole + (rest > 0), rows, columns), a.dtype)
+        for first, count, length in [(0, whole, _RUN), (whole, 1, rest)]:
+            if length:
+                left, right = (_cut(x, axis, first * _RUN, count, length) for x, axis in ((a, 1), (b, 0)))
+                out = products.sliced((range(first, first + count), range(rows), range(columns)))
+                self._plain_product(left, right, out)
+        total = self._reduce(products, np.add, (1, rows, columns))
+        return View(total.buffer, total.offset, total.shape[1:], total.strides[1:])
 
     def _product_in_panels(self, a: View, b: View, out: View) -> View:
         """Copy b so that each panel of its columns is one block, which stays in the cache while a goes by."""
@@ -204,15 +224,7 @@ class Plan:
         whole = columns - columns % _PANEL
         for start, count, width in [(0, whole // _PANEL, _PANEL), (whole, 1, columns - whole)]:
             if width:
-                panels, written = (
-                    View(
-                        x.buffer,
-                        x.offset + start * x.strides[1],
-                        (count, x.shape[0], width),
-                        (width * x.strides[1], *x.strides),
-                    )
-                    for x in (b, out)
-                )
+                panels, written = (_cut(x, 1, start, count, width) for x in (b, out))
                 self.tasks.append(
                     Product([a.broadcast((count, *a.shape)), self._laid_out(panels, (0, 1, 2))], written)
                 )
@@ -224,10 +236,11 @@ class Plan:
         primitive, options, x = step.primitive, step.options, inputs[0]
         if primitive is kinds.concatenate:
             out, axis, start = new_view(step.shape, step.dtype), options["axis"], 0
-            for part in inputs:
+            for i, part in enumerate(inputs, 1):
                 ranges = [*map(range, step.shape)]
                 ranges[axis] = range(start, start := start + part.shape[axis])
                 self._copy(part, out.sliced(tuple(ranges)))
+                self.tasks[-1].is_part = i < len(inputs)  # so each copy can join the loop that makes its part
         elif primitive is kinds.fold:
             out = self._copy(_zeros(step.shape, step.dtype), new_view(step.shape, step.dtype))
             windows = out.unfolded(x.shape, options["axis"], options["step"], options["dilation"])
@@ -245,9 +258,11 @@ class Plan:
                 self.tasks.append(
                     Move([inputs[1], *_together(inputs[2:])], out, is_gather=False, add=options["add"])
                 )
-            else:
+            elif options["add"]:
                 part = out.sliced(options["ranges"])
-                self._step("copy", inputs[1:], part, part.order(), combine=np.add if options["add"] else None)
+                self._step("copy", inputs[1:], part, part.order(), combine=np.add)
+            else:
+                self._copy(inputs[1], out.sliced(options["ranges"]))
         return out
 
     def _is_free(self, step: Instruction, x: View) -> bool:
@@ -269,6 +284,14 @@ def _runs_across(x: View, out: View) -> bool:
 def _is_long_scatter(x: View, indices: list[View]) -> bool:
     """Whether one entry may get more terms than float32 can add up."""
     return x.dtype == np.float32 and math.prod(_together(indices)[0].shape) > 4 * LONG
+
+
+def _cut(x: View, axis: int, start: int, count: int, length: int) -> View:
+    """A stack of neighbouring parts of a matrix, each of this `length` along `axis`."""
+    shape = (length, x.shape[1]) if axis == 0 else (x.shape[0], length)
+    return View(
+        x.buffer, x.offset + start * x.strides[axis], (count, *shape), (length * x.strides[axis], *x.strides)
+    )
 
 
 def _turned(x: View) -> View:

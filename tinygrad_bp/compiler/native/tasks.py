@@ -24,6 +24,7 @@ class Access(NamedTuple):
 class Task:
     reads: Sequence[Any]  # views or accesses, and in a step also NumPy scalars
     write: Any
+    is_part = False  # it fills its own part of a new buffer, which another task will complete
 
     def buffers(self) -> list[Buffer]:
         return [x.buffer for x in (*self.reads, self.write) if type(x) in (View, Access)]

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, declare
-from ...primitives.bridges import contiguous
+from ...primitives.bridges import contiguous, with_items
 
 Length = int | tuple[int]
 Size = int | tuple[int, int]
+Margins = tuple[tuple[int, int], tuple[int, int]]  # above and below, then left and right
 
 
 def pair(size: Any, name: str, least: int = 1) -> tuple[int, int]:
@@ -30,7 +31,20 @@ def single(size: Any, name: str, least: int = 1) -> int:
     return int(n)
 
 
-_contiguous = declare(lambda x: contiguous(x), lambda g, out, x: g, name="contiguous", elementwise=True)
+def _inside(shape: tuple[int, ...], margins: Margins) -> tuple[slice, ...]:
+    (top, _), (left, _) = margins
+    return slice(top, top + shape[0]), slice(None), slice(left, left + shape[2])
+
+
+def _framed(x: Array, margins: Margins, fill: float) -> Array:
+    """x as one block of memory, with `fill` in the margins around each image."""
+    if margins == ((0, 0), (0, 0)):
+        return contiguous(x)
+    shape = len(x) + sum(margins[0]), x.shape[1], x.shape[2] + sum(margins[1]), x.shape[3]
+    return with_items(np.full(shape, fill, x.dtype), _inside(x.shape, margins), x, overwrite=True)
+
+
+_frame = declare(_framed, lambda g, out, x, margins, fill: g[_inside(x.shape, margins)], name="frame")
 
 
 def check_images(images: Array) -> None:
@@ -48,10 +62,8 @@ def batch_last(images: Array, window: tuple[int, int], padding: Any, fill: float
                 f"a window that spans {span} does not fit into {length + sum(margins)}, for images of shape "
                 f"{images.shape}; use a smaller kernel, or more padding"
             )
-    x = _contiguous((images if images.ndim == 4 else images[None]).transpose(2, 1, 3, 0))
-    if np.any(padding):
-        return np.pad(x, [padding[0], (0, 0), padding[1], (0, 0)], constant_values=fill)
-    return x
+    x = (images if images.ndim == 4 else images[None]).transpose(2, 1, 3, 0)
+    return _frame(x, margins=tuple(padding), fill=fill)
 
 
 def batch_first(x: Array, images: Array) -> Array:
