@@ -21,6 +21,8 @@ def accurate_sum(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
     if type(x) is np.ndarray and x.dtype.char in "fd":
         if x.size <= LONG:
             return np.add.reduce(x, axis, keepdims=keepdims)  # type: ignore[call-overload]
+        if axis == 0 and x.ndim == 2 and len(x) <= LONG and x.flags.forc and not keepdims:  # as for a bias
+            return _ones(x.dtype)[: len(x)] @ x
         if plan := plan_for(x, axis):
             return plan.sum(x.transpose(plan.order), plan.stages, keepdims)
     return _wide_sum(x, axis, keepdims)
@@ -82,8 +84,8 @@ def _sum_of_middle_axis(x: Value) -> Array:
         ones = _ones(x.dtype)[:length]
         return (x[..., 0] @ ones)[..., None] if inner == 1 else ones @ x
     whole = length - length % _BLOCK
-    blocks = _sum_of_middle_axis(x[:, :whole].reshape(*outer, -1, _BLOCK, inner))
-    return (blocks.sum(1, np.float64) + _sum_of_middle_axis(x[:, whole:])).astype(x.dtype)
+    total = np.add.reduce(_sum_of_middle_axis(x[:, :whole].reshape(*outer, -1, _BLOCK, inner)), 1, np.float64)
+    return (total + _sum_of_middle_axis(x[:, whole:]) if whole < length else total).astype(x.dtype)
 
 
 @lru_cache

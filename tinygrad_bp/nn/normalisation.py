@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..core import Tensor
+from ..core.access import assign, value_of
 from . import functional as F
 from .module import Buffer, Module, Parameter
 
@@ -66,7 +67,7 @@ class _BatchNorm(Module):
             momentum = 1 / (self.num_batches_tracked + 1)
         out: Tensor = F.batch_norm(x, *statistics, self.weight, self.bias, uses_batch, momentum, self.eps)
         if tracks:
-            self.num_batches_tracked += 1
+            assign(self.num_batches_tracked, value_of(self.num_batches_tracked) + 1)
         return out
 
 

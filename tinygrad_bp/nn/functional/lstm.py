@@ -14,7 +14,7 @@ from ...ops.registry import plus
 
 
 def _cells(from_inputs: Array, h: Array, c: Array, weight: Array) -> Array:
-    """The input, forget, candidate and output gates, c and h, with the shape (6, length, ..., hidden_size)."""
+    """The input, forget, candidate and output gates, c and h: an array of (6, length, ..., hidden_size)."""
     n, steps = h.shape[-1], []
     weights = weight.reshape(4, n, n).mT.copy()  # one for each gate, so that each gate is one block
     for from_input in np.moveaxis(from_inputs.reshape(*from_inputs.shape[:-1], 4, n), -2, 1):

@@ -1,33 +1,28 @@
 """Layer and batch normalisation. With rules of their own, they make half as many arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...core import Array, declare, no_grad
-from ...core.access import value_of
+from ...core import Array, Tensor, declare
+from ...core.access import assign, value_of
 from ...core.arrays import rarely
 from ...core.shares import in_dtype, working_dtype
 from ...core.sums import accurate_sum
 from ...ops.reductions import centred, count, sum_of_product
-from ...ops.registry import floating, in_float32, plus, reusing, tensor_for_tensor
+from ...ops.registry import floating, in_float32, operand, plus, reusing, tensor_for_tensor
 from .calls import drawn_whole
 
-
-def _scale_rule(
-    needs: list[bool], g: Array, out: Array, x: Array, scale: Array, *shift: Array
-) -> list[Array]:
-    spread = tuple(i for i, n in enumerate((1,) * (x.ndim - scale.ndim) + scale.shape) if n == 1)
-    to_scale = sum_of_product(g, x, spread).reshape(scale.shape) if needs[1] else None
-    return [g * scale if needs[0] else None, to_scale, g]
-
-
-_scale = declare(
-    lambda x, scale, *shift: plus(x * scale, shift[0]) if shift else x * scale,
-    joint_rule=_scale_rule,
-    name="scale",
+_centre = declare(
+    lambda x, axes: centred(x, axes),
+    lambda g, out, x, axes: g - accurate_sum(g, axes, keepdims=True) / count(x, axes),
+    name="centre",
 )
+
+
+def _variance(deviations: Array, axes: tuple[int, ...]) -> Array:
+    return sum_of_product(deviations, deviations, axes) / count(deviations, axes)
 
 
 def _inverse_root(variance: Array, eps: float) -> Array:
@@ -35,41 +30,75 @@ def _inverse_root(variance: Array, eps: float) -> Array:
     variance = in_dtype(variance, working_dtype(variance.dtype))
     if rarely(np.isinf(variance)):
         variance = np.where(np.isinf(variance), np.nan, variance)
-    return (variance + eps) ** -0.5
+    return np.reciprocal(np.sqrt(variance + eps))
 
 
-def _variance(deviations: Array, axes: tuple[int, ...]) -> Array:
-    return sum_of_product(deviations, deviations, axes) / count(deviations, axes)
+def _times(own: Array, factor: Array) -> Array:
+    return reusing(own, np.multiply, own, factor)
 
 
-def _rescaled(deviations: Array, scale: Array, shift: Array, axes: tuple[int, ...], eps: float) -> Array:
-    """Deviations from a mean, given the standard deviation `scale` and the mean `shift` over `axes`."""
-    return plus(deviations * (_inverse_root(_variance(deviations, axes), eps) * scale), shift)
+# Both ops divide deviations by their root mean square, and then scale and shift them. In both rules, the
+# deviations' share is g less the part that would only change their variance.
 
 
-def _rescale_rule(
-    needs: list[bool], g: Array, out: Array, deviations: Array, *affine: Array, axes: Any, eps: float
+def _rows_rescaled(deviations: Array, weight: Array, bias: Array, eps: float) -> Array:
+    rows = deviations.reshape(-1, weight.size)
+    scaled = _times(rows * _inverse_root(_variance(rows, (1,)), eps), weight.ravel())
+    return plus(scaled, bias.ravel()).reshape(deviations.shape)
+
+
+def _rows_rule(
+    needs: list[bool], g: Array, out: Array, deviations: Array, weight: Array, bias: Array, eps: float
 ) -> list[Array]:
+    rows, to_rows = deviations.reshape(-1, weight.size), g.reshape(-1, weight.size)
+    inverse, products = _inverse_root(_variance(rows, (1,)), eps), to_rows * rows
+    along = (products @ weight.reshape(-1, 1)) * (inverse * inverse / -weight.size)
+    share = _times(plus(to_rows * weight.ravel(), rows * along), inverse)
+    to_weight = accurate_sum(_times(products, inverse), 0).reshape(weight.shape) if needs[1] else None
+    return [share.reshape(deviations.shape), to_weight, g]
+
+
+def _per_channel(vector: Array, x: Array) -> Array:
+    return vector.reshape(-1, *[1] * (x.ndim - 2))
+
+
+def _all_but_channels(x: Array) -> tuple[int, ...]:
+    return (0, *range(2, x.ndim))
+
+
+def _channels_rescaled(deviations: Array, weight: Array, bias: Array, eps: float) -> Array:
+    inverse = _inverse_root(_variance(deviations, _all_but_channels(deviations)), eps)
+    return plus(deviations * (inverse * _per_channel(weight, deviations)), _per_channel(bias, deviations))
+
+
+def _channels_rule(
+    needs: list[bool], g: Array, out: Array, deviations: Array, weight: Array, bias: Array, eps: float
+) -> list[Array]:
+    axes = _all_but_channels(g)
     inverse = _inverse_root(_variance(deviations, axes), eps)
-    to_scale = sum_of_product(g, deviations, axes) * inverse
-    # g, less the part that would only change the variance.
-    share = plus(deviations * (to_scale * inverse / -count(deviations, axes)), g)
-    share = reusing(share, np.multiply, share, inverse * affine[0])
-    return [share, to_scale, accurate_sum(g, axes, keepdims=True) if needs[2] else None]
+    to_weight = sum_of_product(g, deviations, axes) * inverse
+    share = plus(deviations * (to_weight * inverse / -count(g, axes)), g)
+    return [_times(share, inverse * _per_channel(weight, g)), to_weight.ravel(), accurate_sum(g, axes)]
 
 
-_centre = declare(
-    lambda x, axes: centred(x, axes),
-    lambda g, out, x, axes: g - accurate_sum(g, axes, keepdims=True) / count(x, axes),
-    name="centre",
-)
-_rescale = declare(lambda *inputs, **how: _rescaled(*inputs, **how), joint_rule=_rescale_rule, name="rescale")
+_rescale_rows = declare(_rows_rescaled, joint_rule=_rows_rule, name="rescale_rows")
+_rescale_channels = declare(_channels_rescaled, joint_rule=_channels_rule, name="rescale_channels")
 
 
-def _scaled_and_shifted(x: Array, scale: Any, shift: Any) -> Array:
-    if scale is None:
-        return x if shift is None else x + shift
-    return _scale(x, scale) if shift is None else _scale(x, scale, shift)
+def _affine(weight: Any, bias: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    weight = np.ones(shape, dtype) if weight is None else operand(weight)
+    bias = np.zeros(shape, dtype) if bias is None else operand(bias)
+    if not weight.shape == bias.shape == shape:
+        return np.broadcast_to(weight, shape), np.broadcast_to(bias, shape)
+    return weight, bias
+
+
+def _move_towards(average: Array, target: Array, momentum: Any) -> None:
+    step = value_of(momentum) * (target.ravel() - value_of(average))
+    if isinstance(average, Tensor):
+        assign(average, in_dtype(value_of(average) + step, average.dtype))
+    else:
+        average += step
 
 
 @tensor_for_tensor
@@ -79,11 +108,12 @@ def layer_norm(
     input: Any, normalized_shape: int | Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Any:
     """Normalise over the last axes, which must have `normalized_shape`."""
-    x, shape = floating(input), tuple(np.atleast_1d(normalized_shape).tolist())
+    x = floating(input)
+    shape = tuple(normalized_shape) if isinstance(normalized_shape, Iterable) else (normalized_shape,)
     if x.shape[-len(shape) :] != shape:
         raise ValueError(f"layer_norm needs an input whose shape ends in {shape}, not {x.shape}")
     axes = tuple(range(x.ndim - len(shape), x.ndim))
-    return _scaled_and_shifted(_rescale(_centre(x, axes=axes), 1.0, 0.0, axes=axes, eps=eps), weight, bias)
+    return _rescale_rows(_centre(x, axes=axes), *_affine(weight, bias, shape, x.dtype), eps=eps)
 
 
 @tensor_for_tensor
@@ -106,21 +136,18 @@ def batch_norm(
         raise ValueError(f"batch_norm has {channels} channels, which axis 1 of {x.shape} does not match")
     if not training and (running_mean is None or running_var is None):
         raise ValueError("batch_norm needs running statistics, or training=True to use the batch's")
-    axes, per_channel = (0, *range(2, x.ndim)), (1, -1) + (1,) * (x.ndim - 2)
+    axes = _all_but_channels(x)
     n = count(x, axes)
     if training and n < 2:
         raise ValueError(
             f"batch_norm needs more than one value per channel to train, not {x.shape}; use eval()"
         )
-    scale = 1.0 if weight is None else weight.reshape(per_channel)
-    shift = 0.0 if bias is None else bias.reshape(per_channel)
+    weight, bias = _affine(weight, bias, x.shape[1:2], x.dtype)
     if not training:
-        inverse = _inverse_root(running_var.reshape(per_channel), eps)
-        return _scale(x - running_mean.reshape(per_channel), inverse * scale, shift)
+        scale = _inverse_root(running_var, eps) * weight
+        return (x - _per_channel(running_mean, x)) * _per_channel(scale, x) + _per_channel(bias, x)
     deviations = _centre(x, axes=axes)
     if running_mean is not None:
-        mean, variance = accurate_sum(value_of(x), axes) / n, _variance(value_of(deviations), axes).ravel()
-        with no_grad():
-            running_mean += momentum * (mean - value_of(running_mean))
-            running_var += momentum * (variance * (n / (n - 1)) - value_of(running_var))
-    return _rescale(deviations, scale, shift, axes=axes, eps=eps)
+        _move_towards(running_mean, accurate_sum(value_of(x), axes) / n, momentum)
+        _move_towards(running_var, _variance(value_of(deviations), axes) * (n / (n - 1)), momentum)
+    return _rescale_channels(deviations, weight, bias, eps=eps)
