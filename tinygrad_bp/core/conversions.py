@@ -35,7 +35,7 @@ class Convertible(NumPyInterface):
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return len(self._value.shape)
+        return self._value.ndim
 
     @property
     def size(self) -> int:

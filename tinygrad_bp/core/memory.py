@@ -33,11 +33,14 @@ forgotten = lru_cache(256)(Forgotten)
 
 def release(node: Node, for_good: bool = True) -> None:
     """Free a node's large arrays. Unless that is `for_good`, its rules need only their shapes."""
-    value, args = node.value, node.args
-    if value.size > SMALL if type(value) is ndarray else type(value) not in NUMBERS:
-        node.value = _forget(value)
+    args = node.args
+    if type(node.value) not in NUMBERS:
+        node.value = _forget(node.value)
     for i, arg in enumerate(args):
-        if arg.size > SMALL if type(arg) is ndarray else type(arg) not in NUMBERS:
+        if type(arg) is ndarray:  # as `_forget` does, without its call
+            if arg.size > SMALL:
+                args[i] = forgotten(arg.shape, arg.dtype)
+        elif type(arg) not in NUMBERS:
             args[i] = _forget(arg)
     if not for_good:
         return

@@ -19,11 +19,12 @@ Shape = tuple[int, ...]
 def accurate_sum(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
     """`x.sum(axis)`."""
     if type(x) is np.ndarray and x.dtype.char in "fd":
-        if x.size <= LONG:
+        if x.size <= 64 or (axis is None and x.flags.forc):  # all of a block, NumPy adds in pairs
             return np.add.reduce(x, axis, keepdims=keepdims)  # type: ignore[call-overload]
-        if axis == 0 and x.ndim == 2 and len(x) <= LONG and x.flags.forc and not keepdims:  # as for a bias
-            return _ones(x.dtype)[: len(x)] @ x
-        if plan := plan_for(x, axis):
+        if axis in (0, (0,)) and x.ndim == 2 and len(x) <= LONG and x.flags.forc:  # as for a bias
+            ones = _ones(x.dtype)[: len(x)]
+            return (ones[None] if keepdims else ones).dot(x)
+        if x.size > LONG and (plan := plan_for(x, axis)):
             return plan.sum(x.transpose(plan.order), plan.stages, keepdims)
     return _wide_sum(x, axis, keepdims)
 

@@ -9,7 +9,7 @@ from ..core.dispatch import DIFFERENTIABLE, METHODS, Function
 from ..core.sums import accurate_sum
 from .elementwise import LN2, gate
 from .reductions import restore_axes, sum_of_product
-from .registry import axes_of, floating, in_float32, reusing, same_kind
+from .registry import axes_of, bounded, floating, in_float32, reusing, same_kind
 
 
 @np.errstate(over="ignore")
@@ -30,7 +30,7 @@ sigmoid_op: Function = declare(
     sigmoid_of_array, lambda g, out, x: g * out * one_minus_sigmoid(x), name="sigmoid", elementwise=True
 )
 _relu_op = declare(
-    lambda x: np.maximum(x, 0), lambda g, out, x: gate(g, out > 0), name="relu", elementwise=True
+    lambda x: bounded(np.maximum, x, 0), lambda g, out, x: gate(g, out > 0), name="relu", elementwise=True
 )
 
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core import Array, declare
-from .registry import reusing
+from .registry import bounded, reusing
 
 # P and Q, highest power first
 _SINGLE = (
@@ -41,7 +41,7 @@ def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
 
 def _bell(x: Array) -> Array:
     """exp(−x² / 2)."""
-    exponent = x * x
+    exponent = np.square(x)
     exponent *= -0.5
     return reusing(exponent, np.exp, exponent)
 
@@ -52,7 +52,7 @@ def _normal_cdf(x: Array) -> Array:
         return np.concatenate([_normal_cdf(flat[i : i + _BLOCK]) for i in range(0, x.size, _BLOCK)]).reshape(
             x.shape
         )
-    a, (p, q) = np.minimum(np.abs(x), _FAR), _DOUBLE if x.dtype == np.float64 else _SINGLE
+    a, (p, q) = bounded(np.minimum, np.abs(x), _FAR), _DOUBLE if x.dtype == np.float64 else _SINGLE
     tail = _polynomial(a, p)
     tail /= _polynomial(a, q)
     tail *= _bell(a)

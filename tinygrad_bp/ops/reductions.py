@@ -77,6 +77,8 @@ def _reduction(name: str, forward: Function, rule: Function) -> Function:
 
 
 def _sum_rule(g: Array, out: Array, x: Array, **options: Any) -> Array:
+    if type(g) in (np.float32, np.float64):  # the same as below, in a fifth of the time
+        return np.ndarray(x.shape, g.dtype, g.tobytes(), strides=(0,) * len(x.shape))
     return np.broadcast_to(restore_axes(g, x, **options), x.shape)
 
 

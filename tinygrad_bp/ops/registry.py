@@ -140,6 +140,14 @@ def plus(own: Array, term: Array) -> Array:
 vars(plus)["on_arrays"] = np.add  # what `explain` prints
 
 
+def bounded(extreme: np.ufunc, x: Array, bound: float) -> Array:
+    """`np.maximum(x, bound)` or `np.minimum`, which are three times as fast on an array of the bound."""
+    if type(x) is np.ndarray and x.size > 4096 and x.dtype.kind == "f":
+        (out := np.empty_like(x)).fill(bound)
+        return extreme(x, out, out=out)
+    return extreme(x, bound)
+
+
 def along(axis: int, index: Any, ndim: int) -> tuple[Any, ...]:
     """The index that applies `index` to one axis."""
     return (slice(None),) * np.lib.array_utils.normalize_axis_index(axis, ndim) + (index,)

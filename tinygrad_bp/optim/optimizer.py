@@ -98,7 +98,7 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
-        steps, start = value_of(self._steps).copy(), 0
+        steps, start = value_of(self._steps), 0  # no graph holds the counts, so they change in place
         for group in self.param_groups:
             lr = group.lr.item()
             for i, value, g in with_gradients(group.params, start):
@@ -108,7 +108,6 @@ class Optimizer:
                 # In a loaded file's layout: a product's rounding can depend on it, and resuming is exact.
                 assign(self.params[i], new_value.astype(value.dtype, "C", copy=False))
             start += len(group.params)
-        assign(self._steps, steps)
 
     def state_dict(self) -> dict[str, Value]:
         """A flat copy of the settings, step counts and running averages, for `tb.save`."""

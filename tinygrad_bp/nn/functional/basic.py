@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Array, declare
+from ...core import Array, Tensor, declare
 from ...core.access import value_of
 from ...ops.indexing import take
 from ...ops.products import as_rows
@@ -34,8 +34,9 @@ _linear = declare(
 @tensor_for_tensor
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     """`input @ weight.T + bias`."""
-    x, weight = operand(input), operand(weight)
-    if len(weight.shape) == 1:
+    x = input if isinstance(input, Tensor) else operand(input)
+    weight = weight if isinstance(weight, Tensor) else operand(weight)
+    if weight.ndim == 1:
         return x @ weight if bias is None else x @ weight + bias
     if x.ndim > 2:
         if x.shape[-1] != weight.shape[-1]:
@@ -52,9 +53,8 @@ def _linear_of_stack(x: Array, weight: Any, bias: Any) -> Array:
 def in_range(indices: Array, size: int, what: str) -> Array:
     if indices.dtype.kind not in "iu":
         raise TypeError(f"each {what} must be an integer, but they are {indices.dtype}")
-    refuse_any(
-        (indices < 0) | (indices >= size), IndexError, f"{what} {{}} is outside 0 to {size - 1}", indices
-    )
+    values = value_of(indices)
+    refuse_any((values < 0) | (values >= size), IndexError, f"{what} {{}} is outside 0 to {size - 1}", values)
     return indices
 
 

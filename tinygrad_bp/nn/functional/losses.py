@@ -135,9 +135,8 @@ def _loss_of_labels(
             f"give (batch, classes) with (batch,) labels{alternative}"
         )
     weight, classes = _class_weights(weight, scores), scores.shape[axis]
-    rows, labels = (
-        (scores, target) if scores.ndim == 2 else (as_rows(np.moveaxis(scores, axis, -1)), target.ravel())
-    )
+    rows = as_rows(np.moveaxis(scores, axis, -1) if scores.ndim > 2 else scores)
+    labels = value_of(target if target.ndim == 1 else target.ravel())
     kept = None
     if rarely(ignored := labels == np.int64(ignore_index)):
         labels, kept = labels * ~ignored, ~ignored
