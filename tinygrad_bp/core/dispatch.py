@@ -160,8 +160,8 @@ class NumPyInterface(HasValue, Advising):
         if len(arrays) > 1 and _has_own_turn(map(type, arrays), "__array_ufunc__"):
             return NotImplemented
         if method == "__call__" and not options:
-            if ufunc in DIFFERENTIABLE:
-                return DIFFERENTIABLE[ufunc](*inputs)
+            if ours := DIFFERENTIABLE.get(ufunc):
+                return ours(*inputs)
             if ufunc not in OTHER_UFUNCS and ufunc not in PLAIN:
                 for load in UFUNC_LOADERS:
                     load()

@@ -27,10 +27,10 @@ def declare(
 
     def apply(*operands: Array, **options: Any) -> Array:
         # Every op runs through these lines. jit and vmap step in as the interpreter; normally there is none.
-        recording, _, interpreter = this_thread.modes.get()
-        if interpreter is not None:
-            return interpreter.apply(op, [*map(stacked, operands)], options)
-        return record(op, operands, options, recording)
+        modes = this_thread.modes.get()
+        if modes.interpreter is not None:
+            return modes.interpreter.apply(op, [*map(stacked, operands)], options)
+        return record(op, operands, options, modes.recording)
 
     apply.__name__, vars(apply)["op"] = op.name, op
     return apply

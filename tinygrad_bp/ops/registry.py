@@ -93,7 +93,7 @@ def operand(x: Any) -> Array:
 
 
 def floating(x: Any) -> Array:
-    x = operand(x)
+    x = x if type(x) is Tensor else operand(x)
     return x if x.dtype.kind in "fc" else x.astype(np.float64)
 
 

@@ -10,13 +10,17 @@ from ...core.access import value_of
 from ...ops.indexing import take
 from ...ops.products import as_rows
 from ...ops.registry import floating, operand, plus, same_kind, tensor_for_tensor
-from ...primitives.bridges import lowered_by, refuse_any
+from ...primitives.bridges import refuse_any
 from ...random import uniform
 from .calls import drawn_whole, written_to
 
 _LINEAR_HINT = "the input's last axis must have the layer's in_features entries"
 
-_outer = lowered_by(np.outer)(lambda a, b: a[:, None] * b)  # the same, with less ado
+
+def _outer(a: Array, b: Array) -> Array:
+    """np.outer, with less ado on arrays."""
+    return a[:, None] * b if type(a) is type(b) is np.ndarray else np.outer(a, b)
+
 
 # One node in place of three, and a weight gradient that comes out in the weight's own layout.
 _linear = declare(
