@@ -21,9 +21,13 @@ def accurate_sum(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
     if type(x) is np.ndarray and x.dtype.char in "fd":
         if x.size <= 64 or (axis is None and x.flags.forc):  # all of a block, NumPy adds in pairs
             return np.add.reduce(x, axis, keepdims=keepdims)  # type: ignore[call-overload]
-        if axis in (0, (0,)) and x.ndim == 2 and len(x) <= LONG and x.flags.forc:  # as for a bias
-            ones = _ones(x.dtype)[: len(x)]
-            return (ones[None] if keepdims else ones).dot(x)
+        if x.ndim == 2 and x.flags.forc:  # the commonest cases need no plan
+            if axis in (0, (0,)) and len(x) <= LONG:
+                total = _ones(x.dtype)[: len(x)].dot(x)
+                return total[None] if keepdims else total
+            if axis in (1, -1, (1,)) and x.shape[1] <= LONG:
+                total = x.dot(_ones(x.dtype)[: x.shape[1]])
+                return total[:, None] if keepdims else total
         if x.size > LONG and (plan := plan_for(x, axis)):
             return plan.sum(x.transpose(plan.order), plan.stages, keepdims)
     return _wide_sum(x, axis, keepdims)

@@ -67,7 +67,7 @@ DIFFERENTIABLE[np.logaddexp2] = declare(
 
 def peak(x: Array, axis: Any) -> Array:
     """The largest entries, to take away before `exp`."""
-    if type(x) is np.ndarray and x.size > 512 and axis in (-1, x.ndim - 1) and x.flags.c_contiguous:
+    if type(x) is np.ndarray and x.size > 128 and axis in (-1, x.ndim - 1) and x.flags.c_contiguous:
         starts = np.arange(0, x.size, x.shape[-1])  # along short rows, this is twice as fast as `max`
         return np.maximum.reduceat(x.ravel(), starts).reshape(*x.shape[:-1], 1)
     return x.max(axis, keepdims=True, initial=-np.inf)

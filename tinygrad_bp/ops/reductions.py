@@ -93,7 +93,7 @@ def _extreme_rule(g: Array, out: Array, x: Array, **options: Any) -> Array:
 
 
 def _mean_forward(x: Array, **options: Any) -> Array:
-    if type(x) is np.ndarray and x.dtype.kind == "f" and x.size > LONG:
+    if type(x) is np.ndarray and x.dtype.kind == "f" and x.size:
         total = accurate_sum(x.astype(working_dtype(x.dtype), copy=False), **options)
         return (total / count(x, options.get("axis"))).astype(x.dtype, copy=False)
     return x.mean(**options)

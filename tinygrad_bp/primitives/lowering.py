@@ -166,7 +166,8 @@ def _matmul(a: Any, b: Any) -> Array:
         )
     left = reshaped(a, a.shape if a.ndim > 1 else (1, *a.shape))
     right = reshaped(b, b.shape if b.ndim > 1 else (*b.shape, 1))
-    product = kinds.matmul(*(converted(x, result_type(a, b)) for x in (left, right)))
+    dtype = np.promote_types(a.dtype, b.dtype)
+    product = kinds.matmul(converted(left, dtype), converted(right, dtype))
     *stack, rows, columns = product.shape
     return reshaped(product, (*stack, *[rows][: a.ndim - 1], *[columns][: b.ndim - 1]))
 

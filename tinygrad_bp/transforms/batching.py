@@ -45,7 +45,7 @@ class Batch:
         return stretched(data, (self.size, *data.shape[1:]))
 
     def shares(self, x: Array) -> bool:
-        return len(self.data(x)) == 1
+        return not self.holds(x) or len(x.content.data) == 1
 
     def one(self, x: Array) -> Array:
         """What all examples share."""
