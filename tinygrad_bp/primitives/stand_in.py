@@ -306,7 +306,9 @@ def _fits(small: Shape, large: Shape) -> bool:
 
 
 def _dispatch(function: Function, args: Sequence[Any], options: dict[str, Any], top: Any = None) -> Any:
-    return top_stand_in((*args, *options.values()) if options else args, top).numpy_call(function, args, options)
+    return top_stand_in((*args, *options.values()) if options else args, top).numpy_call(
+        function, args, options
+    )
 
 
 @cache

@@ -28,7 +28,11 @@ def pieces_of(loop: Loop) -> list[Piece]:
         return _of_loop(loop)
     views: list[View] = [*task.reads, task.write]
     if isinstance(task, Move):
-        return [_piece((write_move, task.is_gather, task.add), views)]
+        head, (table, *along) = (write_move, task.is_gather, task.add), views
+        if not task.is_gather or not along[0].shape:  # two pieces of a scatter might write to one entry
+            return [_piece(head, views)]
+        spans = _spans(along[0].shape[0], math.prod(task.write.shape) // _ENTRIES, 1)
+        return [_piece(head, [table, *(_part(view, 0, span) for view in along)]) for span in spans]
     if isinstance(task, Product):
         return _of_product(*views)
     out = task.write

@@ -161,7 +161,8 @@ class Plan:
         return out
 
     def _copy_as(self, x: View, dtype: np.dtype[Any]) -> View:
-        return self._entry_by_entry("copy", [x], x.shape, dtype)
+        distinct = x.sliced(tuple(range(n if stride else 1) for n, stride in zip(x.shape, x.strides)))
+        return self._entry_by_entry("copy", [distinct], distinct.shape, dtype).broadcast(x.shape)
 
     def _reduce(self, x: View, ufunc: np.ufunc, shape: Shape) -> View:
         if ufunc is np.add and x.dtype == np.float32 and math.prod(x.shape) > LONG * math.prod(shape):
@@ -249,7 +250,10 @@ class Plan:
             out = new_view(step.shape, step.dtype)
             self.tasks.append(Move([x, *_together(inputs[1:])], out, is_gather=True))
         elif primitive is kinds.scatter and options["add"] and _is_long_scatter(x, inputs[2:]):
-            total, values = (self._copy_as(view, _FLOAT64) for view in inputs[:2])
+            total, values = (
+                self._entry_by_entry("copy", [x], x.shape, _FLOAT64),
+                self._copy_as(inputs[1], _FLOAT64),
+            )
             self.tasks.append(Move([values, *_together(inputs[2:])], total, is_gather=False, add=True))
             out = self._copy_as(total, x.dtype)
         else:
