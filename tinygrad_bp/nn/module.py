@@ -1,4 +1,4 @@
-"""`Module`: an object whose parameters are found by walking its attributes."""
+"""`Module`: the base of layers and models."""
 
 from __future__ import annotations
 
@@ -6,26 +6,26 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from textwrap import indent
-from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..core import Tensor
-from ..core.access import assign, gradient_of, own_node, own_value, set_gradient, value_of, zero_gradients
+from ..core.access import assign, gradient_of, own_value, set_gradient, value_of, zero_gradients
 from ..core.interpreter import at_work
 from ..core.modes import current_modes
-from ..state import fitted_state, misfit
 from ..transforms.checkpoint import Replay
-from .holdings import held_by, unpacked
+from .holdings import Holder, is_among, unpacked
 from .hooks import Handle, Hook, Hooks
+from .parameters import Buffer, Parameter, Trainable, adopt, is_parameter, refuse_if_lost
+from .stored import fitted_to, stored_tensors
+
+# Pickles look for the kinds of tensor here.
+__all__ = ["Buffer", "Module", "Parameter", "Trainable", "evaluating", "stored_tensors"]
 
 # The modules whose `train()` is under way. A layer may refer to its parent, which must not start again.
 _SWITCHING: ContextVar[tuple[Module, ...]] = ContextVar("switching", default=())
-_SETTINGS = (int, float, str)  # most attributes; passing over them early keeps `parameters()` quick
-
-# A module or a tensor, with its name, and whether attributes lead to it without passing through a function.
-_Member: TypeAlias = "tuple[str, Module | Tensor, bool]"
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -39,23 +39,6 @@ class _HasForward(Protocol[P, R]):
     def forward(self, *args: P.args, **options: P.kwargs) -> R: ...
 
 
-class Parameter(Tensor):
-    """A tensor that a module trains and saves. Set `requires_grad = False` to freeze it."""
-
-    def __init__(
-        self, data: Any, requires_grad: bool = True, dtype: DTypeLike | None = None, name: str | None = None
-    ) -> None:
-        super().__init__(data, requires_grad, dtype, name)
-
-
-class Buffer(Tensor):
-    """A tensor that a module saves but does not train."""
-
-
-class Trainable(Tensor):
-    """What a plain tensor that requires a gradient becomes in a module, so that frozen it is still saved."""
-
-
 class IncompatibleKeys(NamedTuple):
     """What `load_state_dict` passed over."""
 
@@ -63,7 +46,7 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Module:
+class Module(Holder):
     """The base of layers and models. Set attributes in `__init__`, and define `forward`.
 
     Parameters and modules are found in attributes, in lists, tuples and dicts at any depth, and in what
@@ -93,27 +76,18 @@ class Module:
         return Handle(self._call_hooks.before, hook)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Plain data in the place of a parameter or a buffer would silently drop out of training and saving.
         old = vars(self).get(name)
         if isinstance(old, Buffer) and value is not old and not isinstance(value, Parameter | None):
             if at_work(Replay):  # `checkpoint` has run this assignment before
                 return
-            value = value if isinstance(value, Buffer) else Buffer(value)
+            value = value if isinstance(value, Buffer) else Buffer(value)  # or it would no longer be saved
             if interpreter := current_modes().interpreter:
                 interpreter.before_writing(old, own_value(value))
-        elif _would_drop_out(old, value) and not current_modes().in_transform:
-            raise TypeError(
-                f"`{name}` is a parameter, and a plain or computed value in its place would not be trained "
-                f"or saved; set its value with `.{name}.data = ...`, or assign an nn.Parameter"
-            )
-        elif isinstance(value, Tensor) and _hides_its_leaf(value):
-            raise TypeError(
-                f"`{name}` is computed from a parameter that nothing keeps, so it would not be trained; "
-                "scale the array first, as in nn.Parameter(0.01 * array)"
-            )
+        else:
+            refuse_if_lost(name, old, value)
         if value is not old:
             for _, item in unpacked(name, value):
-                _adopt(item)
+                adopt(item)
         super().__setattr__(name, value)
 
     def register_buffer(self, name: str, value: Any) -> None:
@@ -126,64 +100,11 @@ class Module:
             raise KeyError(f"a layer of {type(self).__name__} cannot have the name {name!r}")
         setattr(self, name, module)
 
-    def _attributes(self) -> list[tuple[str, object]]:
-        found: list[tuple[str, object]] = []
-        for name, value in vars(self).items():
-            if isinstance(value, Module | Tensor):
-                found.append((name, value))
-            elif not isinstance(value, _SETTINGS):
-                found += unpacked(name, value)
-        return found
-
-    def _members(self, in_functions: bool = True) -> list[_Member]:
-        """This module's own tensors and direct submodules, perhaps with those that its functions hold."""
-        members: list[_Member] = []
-        for name, item in self._attributes():
-            if isinstance(item, Module | Tensor):
-                _adopt(item)  # it may have been put into a list since that was assigned
-                members.append((name, item, True))
-            elif isinstance(item, set | frozenset) and any(isinstance(p, Module | Parameter) for p in item):
-                raise TypeError(
-                    f"`{name}` keeps layers in a set, whose order can change; use a list or a dict"
-                )
-            elif in_functions and callable(item):
-                for inner_name, inner in held_by(name, item):
-                    if isinstance(inner, Tensor) or (isinstance(inner, Module) and not inner._owns(item)):
-                        _adopt(inner)
-                        members.append((inner_name, inner, False))
-        return members
-
-    def _owns(self, function: object) -> bool:
-        """A function that refers back to the model around it does not make that model a part of a layer."""
-        modules = [self, *(member for _, member, _ in self._walk(False) if isinstance(member, Module))]
-        return any(item is function for module in modules for _, item in module._attributes())
-
-    def _walk(self, in_functions: bool = True, ancestors: tuple[Module, ...] = ()) -> list[_Member]:
-        found: list[_Member] = []
-        ancestors = (self, *ancestors)
-        for name, member, is_direct in self._members(in_functions):
-            if isinstance(member, Tensor):
-                found.append((name, member, is_direct))
-            elif not _is_among(member, ancestors):
-                found.append((name, member, is_direct))
-                for inner_name, inner, is_direct_inside in member._walk(in_functions, ancestors):
-                    found.append((f"{name}.{inner_name}", inner, is_direct and is_direct_inside))
-        return found
-
-    def _descendants(self) -> list[tuple[str, Module | Tensor]]:
-        """Everything inside. What only a function holds comes last, so it moves no other's name or index."""
-        found = self._walk()
-        direct = [(name, member) for name, member, is_direct in found if is_direct]
-        if len(direct) == len(found):
-            return direct
-        seen = {id(member) for _, member in direct}
-        return direct + [(name, member) for name, member, _ in found if id(member) not in seen]
-
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Each parameter with its dotted name. A shared one is listed once, and frozen ones are included."""
         names: dict[Tensor, str] = {}
         for name, member in self._descendants():
-            if isinstance(member, Tensor) and _is_parameter(member):
+            if isinstance(member, Tensor) and is_parameter(member):
                 names.setdefault(member, name)
         return [(name, parameter) for parameter, name in names.items()]
 
@@ -227,7 +148,7 @@ class Module:
         token = _SWITCHING.set((*_SWITCHING.get(), self))
         try:
             for _, child in self.named_children():
-                if not _is_among(child, _SWITCHING.get()):
+                if not is_among(child, _SWITCHING.get()):
                     child.train(mode)  # which a subclass may override
         finally:
             _SWITCHING.reset(token)
@@ -241,7 +162,7 @@ class Module:
         """Freeze or thaw every parameter."""
         for tensor in stored_tensors(self).values():
             is_plain = isinstance(tensor, Trainable)
-            if _is_parameter(tensor) or (is_plain and requires_grad):
+            if is_parameter(tensor) or (is_plain and requires_grad):
                 if is_plain:  # so that it stays in `parameters()` when frozen
                     tensor.__class__ = Parameter
                 tensor.requires_grad = requires_grad
@@ -293,7 +214,7 @@ class Module:
         return {
             name: member._describe((self, *ancestors))
             for name, member, _ in self._members(in_functions=False)
-            if isinstance(member, Module) and not _is_among(member, (self, *ancestors))
+            if isinstance(member, Module) and not is_among(member, (self, *ancestors))
         }
 
     def _describe(self, ancestors: tuple[Module, ...]) -> str:
@@ -334,54 +255,6 @@ def evaluating(model: Module) -> Iterator[None]:
             module.training = mode
 
 
-def stored_tensors(module: Module) -> dict[str, Tensor]:
-    """The parameters and buffers that `state_dict` copies, by dotted name."""
-    return {
-        name: member
-        for name, member in module._descendants()
-        if isinstance(member, Buffer | Trainable) or (isinstance(member, Tensor) and _is_parameter(member))
-    }
-
-
-def held_only_by_functions(module: Module) -> set[Tensor]:
-    """The tensors that no attribute leads to directly. Release 0.1 neither listed nor saved them."""
-    direct = {member for _, member, _ in module._walk(in_functions=False) if isinstance(member, Tensor)}
-    return set(stored_tensors(module).values()) - direct
-
-
-def optional_keys(module: Module) -> set[str]:
-    """The keys that a file from release 0.1 lacks."""
-    indirect = held_only_by_functions(module)
-    return {
-        name
-        for name, tensor in stored_tensors(module).items()
-        if tensor in indirect or (isinstance(tensor, Trainable) and not tensor.requires_grad)
-    }
-
-
-def fitted_to(module: Module, state: Mapping[str, Any], strict: bool = True) -> dict[str, NDArray[Any]]:
-    """The arrays that `module` would take from `state`, or an error that says why it cannot."""
-    stored, owner = stored_tensors(module), type(module).__name__
-    # Assigning to a buffer can change its dtype, as when an average that starts at 0 becomes 0.7.
-    buffers = {name for name, tensor in stored.items() if isinstance(tensor, Buffer)}
-    if isinstance(state, Mapping) and {"optimizer.steps", "rng"} <= state.keys() - stored.keys():
-        keys = 'pass it to `fit` as `resume`, or load its keys that start with "model." without that prefix'
-        advice = "tb.load_model(path) gives its model" if "run" in state else keys
-        raise misfit(owner, [f"it is the checkpoint of a whole run: {advice}"])
-    arrays = fitted_state(state, stored, owner, optional_keys(module), promotable=buffers, strict=strict)
-    first_names: dict[Tensor, str] = {}
-    problems = []
-    for name, array in arrays.items():
-        first = first_names.setdefault(stored[name], name)
-        if first != name and not np.array_equal(arrays[first], array, equal_nan=True):
-            problems.append(
-                f"tied: {first} and {name} are one tensor; give both the same value, or untie them"
-            )
-    if problems:
-        raise misfit(owner, problems)
-    return arrays
-
-
 def _float_dtype(given: DTypeLike) -> np.dtype[Any]:
     with suppress(TypeError):
         if np.dtype(given).char in "efd":
@@ -389,39 +262,12 @@ def _float_dtype(given: DTypeLike) -> np.dtype[Any]:
     raise ValueError(f'a module can go to "cpu", np.float16, np.float32 or np.float64, not to {given!r}')
 
 
-def _modules_among(members: list[tuple[str, Module | Tensor]]) -> list[tuple[str, Module]]:
+def _modules_among(members: list[tuple[str, Holder | Tensor]]) -> list[tuple[str, Module]]:
     first: dict[int, tuple[str, Module]] = {}
     for name, member in members:
         if isinstance(member, Module):
             first.setdefault(id(member), (name, member))
     return list(first.values())
-
-
-def _is_among(module: Module, others: tuple[Module, ...]) -> bool:
-    return id(module) in map(id, others)  # `in` would compare a dataclass's fields
-
-
-def _adopt(item: object) -> None:
-    if type(item) is Tensor and _is_parameter(item):
-        item.__class__ = Trainable
-
-
-def _is_parameter(tensor: Tensor) -> bool:
-    return isinstance(tensor, Parameter) or (own_node(tensor).requires_grad and own_node(tensor).op is None)
-
-
-def _would_drop_out(old: object, new: object) -> bool:
-    """Whether plain or computed data is about to take a parameter's place."""
-    if not isinstance(old, Parameter | Trainable):
-        return False
-    if isinstance(new, Tensor):
-        return not (_is_parameter(new) or isinstance(new, Buffer | Trainable))
-    return isinstance(new, np.ndarray | np.generic | list | float | int)
-
-
-def _hides_its_leaf(tensor: Tensor) -> bool:
-    sources = [node for node in own_node(tensor).parents if node is not None and node.requires_grad]
-    return bool(sources) and all(node.op is None and node.holder() is None for node in sources)
 
 
 def _is_setting(name: str, value: Any) -> bool:

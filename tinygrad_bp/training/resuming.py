@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..core import Array, Tensor
-from ..nn.module import Module, fitted_to, held_only_by_functions, optional_keys, stored_tensors
+from ..nn import Module
+from ..nn.stored import fitted_to, held_only_by_functions, optional_keys, stored_tensors
 from ..optim import Optimizer
 from ..optim.lr_scheduler import LRScheduler
 from ..random import get_rng_state, set_rng_state
