@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .modes import current_modes
+
 if TYPE_CHECKING:
     from .arrays import Array
     from .graph import Node, Op
@@ -19,6 +21,7 @@ _TO_STAY = (
     f"write `X @ w` for `X.dot(w)`; for np.array([a, b]), write np.stack([a, b]) or {_IMPORT}; {TO_BUFFER}; "
     "or leave the graph on purpose with .numpy() or .detach()"
 )
+_FOR_A_LIST = "if the transform was given a list of numbers, pass an ndarray instead. If not, "
 NO_SPARSE = "tensors do not work with sparse matrices; use `matrix.toarray()`"
 NO_RULE = "it has no rule; compose it from tb.supported_functions(), or declare it with tb.op"
 NO_UFUNC_RULE = f"{NO_RULE}, or give the ufunc itself its rules with tb.register_ufunc"
@@ -75,6 +78,7 @@ def bad_share(node: Node, position: int, got: str) -> ValueError:
 
 def would_cut(shape: tuple[int, ...], use: str, rewrite: str) -> TypeError:
     """For a use that would lose a gradient. If that happened inside a library, name the user's call."""
+    may_be_listed = not shape and not rewrite and current_modes().in_transform
     if calls := _library_calls():
         library, function = calls[-1]
         use, rewrite = f"{library}'s `{function}`", "pass t.numpy(), which leaves the graph on purpose"
@@ -85,7 +89,7 @@ def would_cut(shape: tuple[int, ...], use: str, rewrite: str) -> TypeError:
         elif ("pandas", "dot") in calls:  # unlike its other operators, `@` does not leave the work to us
             use, rewrite = "pandas's `@` or `dot`", "write np.dot(df, t) or `df.to_numpy() @ t`"
     message = f"this tensor of shape {shape} requires a gradient, which {use} would lose"
-    return TypeError(f"{message}: {rewrite or _TO_STAY}")
+    return TypeError(f"{message}: {_FOR_A_LIST if may_be_listed else ''}{rewrite or _TO_STAY}")
 
 
 def _library_calls() -> list[tuple[str, str]]:
