@@ -51,14 +51,15 @@ class Tensor(Writable):
         name: str | None = None,
     ) -> None:
         whole = stacked(data)  # `data` itself, unless that is a list with tensors in it
-        stays_in_graph = whole is not data and isinstance(whole, Tensor) and not requires_grad
-        value = as_array(whole.detach() if stays_in_graph else whole, copy=True, dtype=dtype)
+        if whole is not data and isinstance(whole, Tensor) and not requires_grad:  # stay in their graph
+            Tensor.__init__(self, whole.detach(), dtype=dtype, name=name)
+            self._become(whole.astype(self.dtype, copy=False))
+            return
+        value = as_array(whole, copy=True, dtype=dtype)
         if requires_grad and value.dtype.kind != "f" and dtype is None:
             value = value.astype(np.float64)
         self._value, self._node = value, Node(False)
         self.name, self.requires_grad = name, requires_grad
-        if stays_in_graph:
-            self._become(whole.astype(value.dtype, copy=False))
 
     def backward(self, grad: ArrayLike | Tensor | None = None, retain_graph: bool = False) -> None:
         """Add this tensor's gradient with respect to each leaf to that leaf's `.grad`.
