@@ -11,7 +11,7 @@ import numpy as np
 from ..core import Array, Node, Op, Tensor, Value
 from ..core.access import own_node
 from ..core.backward import propagate
-from ..core.discards import careful_gradients, may_discard
+from ..core.discards import careful_gradients, graph_op, may_discard
 from ..core.graph import leading_to, topological_order
 from ..core.memory import forgotten
 from ..core.modes import using
@@ -82,15 +82,7 @@ class Recorder:
         self.saved = [*dict.fromkeys([*sources, *(step for step in read if step in forward)])]
         self._pending = {everything: (function, self.reached)}
 
-        rule = self._rule if len(self.outputs) == 1 else _send_to_hub
-        self._op = Op(
-            name,
-            np.positive,
-            joint_rule=lambda needs, g, out, *args, seeds: rule(seeds(g, None)),
-            careful_rule=lambda used, g, out, *args, seeds: rule(seeds(g, used)),
-            discards=discards,
-            is_graph=True,
-        )
+        self._op = graph_op(name, discards)
         self._hub_op = Op(
             name, np.positive, joint_rule=lambda needs, g, *_: self._rule(g), discards=True, is_graph=True
         )
@@ -152,10 +144,16 @@ class Recorder:
             shapes = [forgotten(x.shape, x.dtype) for x in inputs]
             nothing = np.empty(0)
             parents, inputs = [_Hub(True, self._hub_op, parents, shapes, {}, nothing)], [nothing]
-        return [
-            wrap(value, Node(True, self._op, parents, [*inputs], {"seeds": partial(_seeds, saved, i)}, value))
-            for i, value in enumerate(values)
-        ]
+        results = []
+        for position, value in enumerate(values):
+            options = {"backward": partial(self._backward, saved, position)}
+            results.append(wrap(value, Node(True, self._op, parents, [*inputs], options, value)))
+        return results
+
+    def _backward(self, saved: list[Value], position: int, used: Array, g: Array, out: Array) -> list[Array]:
+        """The rule of one output. Several send their gradients to the hub, which runs one pass for all."""
+        seeds = _Seeds(saved, {position: (g, used)})
+        return self._rule(seeds) if len(self.outputs) == 1 else [seeds]
 
     def _rule(self, seeds: _Seeds) -> list[Array]:
         chosen = tuple(sorted(seeds.grads))
@@ -188,11 +186,3 @@ class Recorder:
             self._variants[variant] = found = self._backend(function), reached
             self.parts.append(found[0])
             return found
-
-
-def _seeds(saved: list[Value], position: int, g: Array, used: Array) -> _Seeds:
-    return _Seeds(saved, {position: (g, used)})
-
-
-def _send_to_hub(seeds: _Seeds) -> list[Array]:
-    return [seeds]

@@ -14,7 +14,7 @@ import numpy as np
 
 from .arrays import Array, HasValue, rarely
 from .backward import Shares, Step, apply_rules, propagate
-from .graph import Node, Order
+from .graph import Node, Op, Order
 from .memory import Forgotten
 from .modes import current_modes
 from .shares import in_dtype, working_dtype
@@ -49,6 +49,18 @@ def may_discard(order: Order) -> bool:
         if goes_on and node.op and node.op.discards:
             return True
     return False
+
+
+def graph_op(name: str, discards: bool) -> Op:
+    """An op that stands for a whole graph. Its rule is each node's option `backward(used, g, out)`."""
+    return Op(
+        name,
+        np.positive,
+        joint_rule=lambda needs, g, out, *args, backward: backward(None, g, out),
+        careful_rule=lambda used, g, out, *args, backward: backward(used, g, out),
+        discards=discards,
+        is_graph=True,
+    )
 
 
 def any_nan(arrays: Iterable[Array]) -> bool:

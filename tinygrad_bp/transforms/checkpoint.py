@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core import Array, Node, Op, Tensor
 from ..core.access import alias, node_of, own_node, value_of
-from ..core.discards import gradients, may_discard
+from ..core.discards import gradients, graph_op, may_discard
 from ..core.graph import Options, next_serial, topological_order
 from ..core.interpreter import Interpreter
 from ..core.memory import Forgotten
@@ -155,14 +155,7 @@ def _summary(out: Any, position: int, since: int, rerun: Callable[[], list[Any]]
         for parent, arg in zip(node.parents, node.args)
         if parent in order and not order[parent]
     }
-    op = Op(
-        "checkpoint",
-        np.positive,
-        joint_rule=lambda needs, g, out, *args, backward: backward(None, g, out),
-        careful_rule=lambda used, g, out, *args, backward: backward(used, g, out),
-        discards=may_discard(order),
-        is_graph=True,
-    )
+    op = graph_op("checkpoint", may_discard(order))
     backward = partial(_backward, rerun, position, value, [*inputs])
     summary = wrap(value, Node(True, op, [*inputs], [*inputs.values()], {"backward": backward}, value))
     summary.name = out.name
