@@ -4,17 +4,14 @@ The walk follows closures, the globals and attributes that the code names, and a
 Tensors need no guard on their values, because they are inputs of the generated code.
 """
 
-import dis
 import inspect
-import keyword
 import pickle
 import random
 import sys
 from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache
-from itertools import chain
+from functools import cache
 from operator import is_
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -32,6 +29,8 @@ from ..optim.groups import ParamGroup
 from ..optim.lr_scheduler import LRScheduler
 from ..random import generator
 from ..trees import fingerprint
+from .bytecode import asks_only_for_layout, globals_in, names_in, with_nested
+from .source import is_name
 
 _PACKAGES = {"jax", "matplotlib", "numpy", "pandas", "scipy", "tinygrad_bp", "torch"}
 _LIBRARIES = sys.stdlib_module_names | _PACKAGES
@@ -41,7 +40,6 @@ _WRAPPED = ("__self__", "__func__", "__wrapped__", "func", "args", "keywords", "
 _READ_BY_LIBRARIES = (Module, Hooks, Optimizer, ParamGroup, LRScheduler, UserDict, UserList, ChainMap)
 # Their closures never change.
 _OUR_OPS = ("tinygrad_bp.core", "tinygrad_bp.ops", "tinygrad_bp.nn.functional", "tinygrad_bp.scipy")
-_LAYOUT = ("shape", "ndim", "size", "dtype")
 _SHORT = 16  # items, up to which a container's are checked one by one
 
 # Python code that must stay true, with a {0}, {1} and so on for each of the objects that follow it.
@@ -61,9 +59,7 @@ class Guard:
         self._names = {"forward"}
         self._code: list[CodeType] = []
         self._owners: list[tuple[Any, str, set[str]]] = []
-        self._pending: deque[tuple[Any, str, str | None]] = deque(
-            (item, path, None) for path, item in roots.items()
-        )
+        self._pending = deque[tuple[Any, str, str | None]]((item, path, None) for path, item in roots.items())
         for ufunc, ours in OTHER_UFUNCS.items():
             if isinstance(op_of(ours).forward, Shielded):  # a user's rules, which any library call may reach
                 self._watch(ufunc.__name__, None, ours, "{0}[{1}]", OTHER_UFUNCS, ufunc)
@@ -96,25 +92,18 @@ class Guard:
         n = len(objects)
         parts = value if type(value) is tuple else [value]
         if all(type(part) in (int, float, str) for part in parts):  # an equal one does as well
-            self.conditions.append(
-                (f"{reading} is {{{n}}} or {{{n + 1}}}({reading}, {{{n}}})", *objects, value, same)
-            )
+            template = f"{reading} is {{{n}}} or {{{n + 1}}}({reading}, {{{n}}})"
+            self.conditions.append((template, *objects, value, same))
         else:
             self.conditions.append((f"{reading} is {{{n}}}", *objects, value))
         self._pending.append((value, path, name))
 
     def _watch_attribute(self, owner: Any, name: str, path: str, is_named: bool = True) -> None:
-        value = vars(owner)[name]
         kind: Any = type(owner)
-        is_plain = kind.__getattribute__ is object.__getattribute__ and not hasattr(
-            type(getattr(kind, name, None)), "__get__"
-        )
-        if is_plain and name.isidentifier() and name.isascii() and not keyword.iskeyword(name):
-            self._watch(
-                f"{path}.{name}", name if is_named else None, value, f"{{0}}.{name}", owner
-            )  # the quickest
-        else:
-            self._watch(f"{path}.{name}", name if is_named else None, value, "{0}[{1}]", vars(owner), name)
+        is_descriptor = hasattr(type(getattr(kind, name, None)), "__get__")
+        is_plain = kind.__getattribute__ is object.__getattribute__ and not is_descriptor and is_name(name)
+        reading = (f"{{0}}.{name}", owner) if is_plain else ("{0}[{1}]", vars(owner), name)  # a dot is faster
+        self._watch(f"{path}.{name}", name if is_named else None, vars(owner)[name], *reading)
 
     def _visit(self, item: Any, path: str, name: str | None) -> None:
         if isinstance(own_value(item) if isinstance(item, Tensor) else item, StandIn):
@@ -131,11 +120,10 @@ class Guard:
             self._generators.append(item)
         elif isinstance(item, FunctionType):
             self._visit_function(item, path)
-        elif isinstance(item, Op | Shielded):
-            parts = (
-                [item.forward, *item.rules, item.joint_rule] if isinstance(item, Op) else [item.__wrapped__]
-            )
-            self._pending.extend((part, path, None) for part in parts)
+        elif isinstance(item, Op):
+            self._pending.extend((part, path, None) for part in (item.forward, *item.rules, item.joint_rule))
+        elif isinstance(item, Shielded):
+            self._pending.append((item.__wrapped__, path, None))
         elif isinstance(item, type | ModuleType):
             if not _is_library(item.__module__ if isinstance(item, type) else item.__name__):
                 self._owners.append((item, path, set()))
@@ -147,42 +135,29 @@ class Guard:
             self._visit_object(item, path)
 
     def _visit_function(self, function: FunctionType, path: str) -> None:
-        is_users = not _is_library(function.__globals__.get("__name__", ""))
-        is_fixed = function.__globals__.get("__name__", "").startswith(_OUR_OPS)
+        scope = function.__globals__
+        is_users = not _is_library(scope.get("__name__", ""))
+        is_fixed = scope.get("__name__", "").startswith(_OUR_OPS)
         for variable, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
             with suppress(ValueError):  # the variable is not assigned yet
                 if is_fixed:
                     self._pending.append((cell.cell_contents, variable, None))
                 else:
-                    self._watch(
-                        variable,
-                        variable if is_users else None,
-                        cell.cell_contents,
-                        "{0}.cell_contents",
-                        cell,
-                    )
+                    name = variable if is_users else None
+                    self._watch(variable, name, cell.cell_contents, "{0}.cell_contents", cell)
         if is_users:
-            names = _names_in(function.__code__)
+            names = names_in(function.__code__)
             self._names |= names
-            self._code += _with_nested(function.__code__)
+            self._code += with_nested(function.__code__)
             self._owners.append((function, path, set()))
             self.conditions.append(("{0}.__code__ is {1}", function, function.__code__))  # for %autoreload
             for attribute in ("__defaults__", "__kwdefaults__"):
                 if (defaults := getattr(function, attribute)) is not None:
                     self._watch(path, None, defaults, f"{{0}}.{attribute}", function)
-            read = names if names & {"globals", "eval"} else _globals_in(function.__code__)
-            for variable in sorted(read & function.__globals__.keys()):
-                self._watch(
-                    variable,
-                    variable,
-                    function.__globals__[variable],
-                    "{0}[{1}]",
-                    function.__globals__,
-                    variable,
-                )
-            self._pending.extend(
-                (sys.modules.get(module), module, None) for module in names
-            )  # imports inside it
+            read = names if names & {"globals", "eval"} else globals_in(function.__code__)
+            for variable in sorted(read & scope.keys()):
+                self._watch(variable, variable, scope[variable], "{0}[{1}]", scope, variable)
+            self._pending.extend((sys.modules.get(name), name, None) for name in names)  # imports inside it
 
     def _visit_object(self, item: Any, path: str) -> None:
         if isinstance(item, _READ_BY_LIBRARIES):
@@ -215,99 +190,35 @@ class Guard:
 
     def _array_condition(self, item: Any, names: set[str | None]) -> Condition:
         array = np.asarray(item)
-        is_hidden = None in names or not self._names.isdisjoint(
-            ("getattr", "vars", "__dict__", "globals", "eval")
-        )
-        if item is array and not is_hidden and all(_asks_only_for_layout(code, names) for code in self._code):
+        is_hidden = None in names or self._names & {"getattr", "vars", "__dict__", "globals", "eval"}
+        if item is array and not is_hidden and all(asks_only_for_layout(code, names) for code in self._code):
             return "{0}.shape == {1} and {0}.dtype == {2}", array, array.shape, array.dtype
-        return (
-            "{0}({1}, {2}, {3}, {4})",
-            _is_unchanged,
-            item,
-            array.shape,
-            array.dtype,
-            bytearray(array.tobytes("A")),
-        )
+        content = bytearray(array.tobytes("A"))
+        return "{0}({1}, {2}, {3}, {4})", _is_unchanged, item, array.shape, array.dtype, content
 
     def _visit_named_attributes(self, owner: Any, path: str, done: set[str]) -> None:
         own = getattr(owner, "__dict__", {})
-        slots = {
-            n for c in type(owner).__mro__ for n, v in vars(c).items() if type(v) is MemberDescriptorType
-        }
-        slots = set() if _is_library(type(owner).__module__) else slots
+        kinds = () if _is_library(type(owner).__module__) else type(owner).__mro__
+        slots = {n for kind in kinds for n, item in vars(kind).items() if type(item) is MemberDescriptorType}
         if isinstance(owner, type):  # it may come to override what it inherits
-            inherited = {
-                n for base in owner.__mro__[1:] if not _is_library(base.__module__) for n in vars(base)
-            }
+            inherited = {n for c in owner.__mro__[1:] if not _is_library(c.__module__) for n in vars(c)}
             for name in sorted((inherited & self._names) - own.keys() - done):
                 done.add(name)
                 self.conditions.append(("{0} not in {1}", name, own))
-        by_any_name = not self._names.isdisjoint(("getattr", "vars", "__dict__", "asdict"))
+        by_any_name = self._names & {"getattr", "vars", "__dict__", "asdict"}
         for name in sorted((own.keys() | slots) - done):
-            is_special = name.startswith("__")
-            if (
-                name in self._names
-                or (by_any_name and not is_special)
-                or (is_special and callable(own.get(name)))
-            ):
+            is_read_unnamed = callable(own.get(name)) if name.startswith("__") else by_any_name
+            if name in self._names or is_read_unnamed:
                 done.add(name)
                 if name in slots:
-                    self._watch(
-                        f"{path}.{name}",
-                        name,
-                        getattr(owner, name, None),
-                        "getattr({0}, {1}, None)",
-                        owner,
-                        name,
-                    )
+                    value = getattr(owner, name, None)
+                    self._watch(f"{path}.{name}", name, value, "getattr({0}, {1}, None)", owner, name)
                 else:
                     self._watch_attribute(owner, name, path)
 
 
 def _is_library(module_name: str) -> bool:
     return str(module_name).partition(".")[0] in _LIBRARIES
-
-
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_nested(constant)
-
-
-@lru_cache(1024)
-def _names_in(code: CodeType) -> set[str]:
-    items = (item for part in _with_nested(code) for item in (*part.co_names, *part.co_consts))
-    return {item for item in items if isinstance(item, str)}
-
-
-@lru_cache(1024)
-def _globals_in(code: CodeType) -> set[str]:
-    """Not attributes: `self.loss` must not make the training loop's global `loss` count as captured."""
-    instructions = chain.from_iterable(map(dis.get_instructions, _with_nested(code)))
-    return {i.argval for i in instructions if i.opname.endswith(("_GLOBAL", "_NAME"))}
-
-
-def _asks_only_for_layout(code: CodeType, names: set[str | None]) -> bool:
-    """Whether every use of these names is as in `len(X)` or `X.shape`, so that the entries do not matter."""
-    steps = [
-        step
-        for step in dis.get_instructions(code)
-        if step.opname not in ("PUSH_NULL", "PRECALL", "EXTENDED_ARG")
-    ]
-    for i, step in enumerate(steps):
-        mentioned = step.argval if type(step.argval) is tuple else (step.argval,)
-        if step.opname.startswith("LOAD") and any(type(name) is str and name in names for name in mentioned):
-            start = i
-            while steps[start].opname == "LOAD_ATTR":  # back to the `self` of `self.X`
-                start -= 1
-            is_length = steps[start - 1].argval == "len" and (steps[i + 1].opname, steps[i + 1].arg) == (
-                "CALL",
-                1,
-            )
-            if not is_length and not (steps[i + 1].opname == "LOAD_ATTR" and steps[i + 1].argval in _LAYOUT):
-                return False
-    return True
 
 
 def same(a: Any, b: Any) -> bool:

@@ -90,7 +90,7 @@ class Writer:
         if function is operator.getitem:
             return indexed(self.term(args[0]), args[1], self.code)
         options = [
-            f"{key}={self.code(item)}" if _is_name(key) else f"**{self.code({key: item})}"
+            f"{key}={self.code(item)}" if is_name(key) else f"**{self.code({key: item})}"
             for key, item in call.options.items()
         ]
         if isinstance(function, Member):
@@ -137,7 +137,7 @@ def _identifier(wish: str) -> str:
     return stem if stem.isidentifier() else f"v{stem}"
 
 
-def _is_name(text: str) -> bool:
+def is_name(text: str) -> bool:
     return text.isascii() and text.isidentifier() and not keyword.iskeyword(text)
 
 
