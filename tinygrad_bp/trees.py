@@ -48,16 +48,12 @@ def with_leaves(tree: Any, new: Iterable[Any]) -> Any:
 
 def paired(tree: Any, other: Any) -> list[tuple[Any, Any]]:
     """Each leaf of `tree` with what stands in its place in `other`. Dicts pair up by key."""
-    items, others = branches(tree), branches(other)
-    if items is None:
+    if (items := branches(tree)) is None:
         return [] if tree is None else [(tree, other)]
-    if (
-        others is None
-        or isinstance(tree, dict) != isinstance(other, dict)
-        or dict(items).keys() != dict(others).keys()
-    ):
+    own, parts = dict(items), branches(other)
+    if parts is None or isinstance(tree, dict) != isinstance(other, dict) or own.keys() != dict(parts).keys():
         raise ValueError(f"expected values nested like {tree_map(lambda _: ..., tree)}")
-    return [pair for key, item in branches(tree) or () for pair in paired(item, other[key])]
+    return [pair for key, item in own.items() for pair in paired(item, other[key])]
 
 
 def fingerprint(tree: Any, other: Callable[[Any], Hashable] = id) -> tuple[Any, ...]:

@@ -94,10 +94,8 @@ def explain(f: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation
     lines = _argument_lines(writer, bound, trace)
     for tensor, slot in trace.slots.items():
         if slot not in trace.arguments:
-            wish = tensor.name or guard.paths.get(tensor, "captured").removeprefix("self.").replace(
-                ".layers", ""
-            )
-            writer.names[slot.value] = writer.define_array(wish, tape.examples[slot.value])
+            path = guard.paths.get(tensor, "captured").removeprefix("self.").replace(".layers", "")
+            writer.names[slot.value] = writer.define_array(tensor.name or path, tape.examples[slot.value])
     inputs = {*writer.names}
     returned, aliases = _name_results(writer, trace, grads, ends)
     value = _plain(value_of(trace.output))
@@ -105,31 +103,25 @@ def explain(f: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation
     results = [value, *(_plain(grads.get(node)) for node in ends), *tape.checks, *tape.rare]
     steps = [*writer.assignments([x for x in results if type(x) is Instruction], inputs)]
     forms = dict.fromkeys(tape.checks, "{}") | dict.fromkeys(tape.rare, _NOT_RARE)
-    code = [
-        (
-            step.position < (tape.end_of_forward or 0),
-            forms.get(step, f"{writer.name(step)} = {{}}").format(text),
-        )
-        for step, text, _ in steps
-    ]
-    lines += ["", "# Forward", *(line for forward, line in code if forward)]
-    lines += ["", "# Backward", *(line for forward, line in code if not forward), *aliases]
+    forward, backward = ["", "# Forward"], ["", "# Backward"]
+    for step, text, _ in steps:
+        part = forward if step.position < (tape.end_of_forward or 0) else backward
+        part.append(forms.get(step, f"{writer.name(step)} = {{}}").format(text))
+    lines += [*forward, *backward, *aliases]
     lines.append(f"return {writer.code(value)}, ({', '.join(returned)}{',' * (len(returned) == 1)})")
 
-    parameters = [
-        p.replace(
-            annotation=p.empty, default=p.empty if p.default is p.empty else _default(writer, p.default)
-        )
-        for p in signature.parameters.values()
-    ]
+    parameters = [_as_written(writer, parameter) for parameter in signature.parameters.values()]
     body = "\n".join(line and f"    {line}" for line in lines).strip("\n")
     head = "\n\n".join(filter(None, ["\n".join(sorted(writer.imports)), "\n".join(writer.constants)]))
     source = "\n\n\n".join([head, *writer.helpers, f"def {name}{inspect.Signature(parameters)}:\n{body}\n"])
     return Explanation(source, run_source(source, name, writer.namespace), bound)
 
 
-def _default(writer: StandaloneWriter, value: Any) -> _Code:
-    return _Code(writer.code(value.numpy() if isinstance(value, Tensor) else value))
+def _as_written(writer: StandaloneWriter, parameter: inspect.Parameter) -> inspect.Parameter:
+    """Without its annotation, and with code for its default."""
+    if (default := parameter.default) is not parameter.empty:
+        default = _Code(writer.code(default.numpy() if isinstance(default, Tensor) else default))
+    return parameter.replace(annotation=parameter.empty, default=default)
 
 
 def _plain(value: Array) -> Any:
@@ -189,11 +181,8 @@ def _name_results(
         if type(value) is not Instruction:
             continue
         name = writer.fresh(f"d{writer.name(value)}")
-        if (
-            type(g) is Instruction
-            and g not in writer.names
-            and g.position >= (trace.tape.end_of_forward or 0)
-        ):
+        is_backward = type(g) is Instruction and g.position >= (trace.tape.end_of_forward or 0)
+        if is_backward and g not in writer.names:
             writer.names[g] = name
         elif node in ends:  # equal to something else, which the caller must not be able to overwrite
             code = f"np.zeros_like({writer.name(value)})" if g is None else f"np.copy({writer.code(g)})"

@@ -149,14 +149,12 @@ class _EntryWriter(Writer):
             self.require(f"{access.READ_NODE.format(tensor)}.op is None")
         if slot.had_grad is not None:
             grad = self.local(access.READ_GRADIENT.format(tensor), self._before)
-            self.require(
-                f"{grad} is not None and {self._has_type(grad, slot.grad)}"
-                if slot.grad
-                else f"{grad} is None"
-            )
             if slot.grad:
+                self.require(f"{grad} is not None and {self._has_type(grad, slot.grad)}")
                 self.inputs[slot.grad] = grad
                 self._mutable.add(slot.grad)
+            else:
+                self.require(f"{grad} is None")
 
     # After the run
 
@@ -167,7 +165,7 @@ class _EntryWriter(Writer):
 
     def _shared_array(self, value: Any) -> str:
         """An array that nobody will write to, so it may serve several tensors, or be an input."""
-        if value is None or not isinstance(value, Symbol | Instruction):
+        if not isinstance(value, Symbol | Instruction):
             return self.refer_to(copy(value))
         instruction = value if isinstance(value, Instruction) else instruction_of(self.trace.tape, value)
         if instruction in self.inputs:
@@ -216,12 +214,8 @@ class _EntryWriter(Writer):
             parents = [access.READ_NODE.format(self._outputs[leaf]) for leaf in recorder.reached]
             arrays = values | {slot.shadow: self.inputs[slot.value] for slot in self._tensors}
             inputs = [arrays[leaf] for leaf in recorder.reached]
-            lists = (
-                parents,
-                inputs,
-                map(values.__getitem__, recorder.outputs),
-                map(self._shared_array, recorder.saved),
-            )
+            outputs = [values[tensor] for tensor in recorder.outputs]
+            lists = parents, inputs, outputs, map(self._shared_array, recorder.saved)
             arguments = ", ".join(f"[{', '.join(items)}]" for items in lists)
             self._outputs |= {tensor: self.fresh("v") for tensor in recorder.outputs}
             targets = ", ".join(self._outputs[tensor] for tensor in recorder.outputs)

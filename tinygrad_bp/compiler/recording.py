@@ -66,19 +66,11 @@ class Recorder:
         everything = tuple(range(len(self.outputs))), False
         function, self.reached, discards = self._traced(everything)
         # What the forward pass computes anyway is saved. Other variants compute what more they need again.
-        end = trace.tape.end_of_forward or 0
-        forward = {
-            s
-            for s in trace.tape.instructions[:end]
-            if not s.primitive.is_view and s.primitive is not CONSTANT
-        }
+        steps, end = trace.tape.instructions, trace.tape.end_of_forward or 0
+        forward = {s for s in steps[:end] if not s.primitive.is_view and s.primitive is not CONSTANT}
         wanted = [*function.results, *function.checks]
         read = [*wanted, *(x for step in needed(wanted, forward | {*function.inputs}) for x in step.operands)]
-        sources = [
-            s
-            for s in trace.tape.instructions
-            if s.primitive in (INPUT, kinds.random) and s not in function.inputs
-        ]
+        sources = [s for s in steps if s.primitive in (INPUT, kinds.random) and s not in function.inputs]
         self.saved = [*dict.fromkeys([*sources, *(step for step in read if step in forward)])]
         self._pending = {everything: (function, self.reached)}
 
@@ -128,13 +120,13 @@ class Recorder:
         return function, [*shares], may_discard(order)
 
     def forget_examples(self) -> None:
-        self._trace.tape.examples.clear()
-        for slot in self._trace.slots.values():
+        trace = self._trace
+        trace.tape.examples.clear()
+        for slot in trace.slots.values():
             slot.example_grad = None
-        self._trace.slots = {
-            key: slot for key, slot in self._trace.slots.items() if key not in {*self._trace.passed.values()}
-        }
-        self._trace.passed.clear()
+        for argument in trace.passed.values():
+            del trace.slots[argument]
+        trace.passed.clear()
 
     def record(
         self, parents: list[Node], inputs: list[Value], values: list[Value], saved: list[Value]

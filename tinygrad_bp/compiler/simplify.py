@@ -47,12 +47,8 @@ def _arithmetic(tape: Tape, ufunc: np.ufunc, a: Instruction, b: Instruction) -> 
         return b
     if ufunc is np.power and (exponent := _number(b)) is not None:
         if exponent in (2, 3, 4):
-            return tape.emit(
-                kinds.map_,
-                a,
-                tape.emit(kinds.map_, a, tape.constant(a.dtype.type(exponent - 1)), ufunc=np.power),
-                ufunc=np.multiply,
-            )
+            lower = tape.emit(kinds.map_, a, tape.constant(a.dtype.type(exponent - 1)), ufunc=np.power)
+            return tape.emit(kinds.map_, a, lower, ufunc=np.multiply)
         if exponent in (0.5, -1):  # as NumPy itself does
             return tape.emit(kinds.map_, a, ufunc=np.sqrt if exponent == 0.5 else np.reciprocal)
     return None

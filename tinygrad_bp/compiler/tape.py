@@ -24,9 +24,7 @@ class Tape:
         self.checks: list[Instruction] = []
         self.rare: list[Instruction] = []  # if readable: the conditions that the code takes to be false
         self.draws: list[Instruction] = []
-        self.failures: list[
-            Exception
-        ] = []  # errors that depend on values, which the function may have caught
+        self.failures: list[Exception] = []  # errors that depend on values, which the function may catch
         self.examples: dict[Instruction, Array] = {}  # the inputs' values, and what an opaque call has needed
         self.known: dict[Hashable, Instruction] = {}
         self.end_of_forward: int | None = None
@@ -45,9 +43,8 @@ class Tape:
         return new
 
     def draw(self, shape: Shape) -> Instruction:
-        self.draws.append(
-            self.append(kinds.random, (), {"shape": shape, "draw": _example_draw}, shape, np.dtype("f"))
-        )
+        options = {"shape": shape, "draw": _example_draw}
+        self.draws.append(self.append(kinds.random, (), options, shape, np.dtype(np.float32)))
         return self.draws[-1]
 
     def constant(self, value: Value) -> Instruction:
@@ -81,10 +78,8 @@ class Tape:
             self.evaluate(operands)
             result = self._run(call)
             is_array = isinstance(result, np.ndarray | np.generic | int | float)
-            shape, dtype = (
-                (np.shape(result), np.asarray(result).dtype) if is_array else ((), np.dtype(object))
-            )
-            self.known[key] = self.append(OPAQUE, operands, {"call": call}, shape, dtype)
+            like = np.asarray(result if is_array else None)  # anything else counts as one object
+            self.known[key] = self.append(OPAQUE, operands, {"call": call}, like.shape, like.dtype)
             self.examples[self.known[key]] = read_only(result)
         return self.known[key]
 

@@ -131,9 +131,8 @@ def _setitem(x: Tensor, index: Any, value: Any) -> None:
         constant_of(value, f"assigning it into {x.dtype}", "make the buffer with a float dtype")
     if isinstance(index, Tensor):
         index = constant_of(index, "using it as an index")
-    if (
-        issubclass(type(index), StandIn) and index.dtype == bool and np.size(value) == 1
-    ):  # its size does not matter
+    is_traced_mask = issubclass(type(index), StandIn) and index.dtype == bool
+    if is_traced_mask and np.size(value) == 1:  # how many entries it selects does not matter
         mask = index.reshape(index.shape + (1,) * (x.ndim - index.ndim))
         index, value = ..., np.where(mask, np.reshape(value, ()), x)
     write_items(x, index, value, _assign_to_copy, _assign_in_place)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Array, StandIn
+from ..core.shares import broadcasts
 from . import kinds
 from .kinds import Shape
 
@@ -125,10 +126,7 @@ def written(x: Array, index: Any, values: Array, add: bool) -> Array:
     """A copy of x, with `values` put or added at `index`."""
     plan, values = _Index(x.shape, index), converted(values, x.dtype)
     extra = max(values.ndim - len(plan.shape), 0)
-    if (
-        math.prod(values.shape[:extra]) != 1
-        or kinds.joint_shape(values.shape[extra:], plan.shape) != plan.shape
-    ):
+    if math.prod(values.shape[:extra]) != 1 or not broadcasts(values.shape[extra:], plan.shape):
         raise ValueError(f"could not broadcast input array from shape {values.shape} into shape {plan.shape}")
     values = stretched(reshaped(values, values.shape[extra:]), plan.shape)
     if plan.arrays:

@@ -32,10 +32,10 @@ def _kind(x: Any) -> Any:
 
 
 def result_type(*items: Any) -> np.dtype[Any]:
-    given = [(item, _kind(item)) if issubclass(type(item), StandIn) else (item, item) for item in items]
-    return np.result_type(
-        *(kind(0) if kind is not item and isinstance(kind, type) else kind for item, kind in given)
-    )
+    def typed_like(x: Array) -> Any:
+        return x.__class__(0) if x.__class__ in (int, float) else x.dtype
+
+    return np.result_type(*(typed_like(item) if issubclass(type(item), StandIn) else item for item in items))
 
 
 def elementwise(ufunc: np.ufunc, *inputs: Any) -> Array:
@@ -77,18 +77,13 @@ def _reduce(
     x = converted(x, dtype or ufunc.reduce(np.zeros(1, x.dtype)).dtype)
     shape = tuple(1 if i in axes else n for i, n in enumerate(x.shape))
     if any(x.shape[i] == 0 for i in axes):  # NumPy knows what to do, or what to say
-        result = x.holding(
-            ufunc.reduce(np.zeros(x.shape, x.dtype), axes, keepdims=True, **_given(initial=initial))
-        )
+        start = {} if initial is None else {"initial": initial}
+        result = x.holding(ufunc.reduce(np.zeros(x.shape, x.dtype), axes, keepdims=True, **start))
     else:
         result = kinds.reduce(x, ufunc=ufunc, axes=axes) if shape != x.shape else x.duplicate()
         if initial is not None and not (ufunc is np.maximum and initial == -np.inf):
             result = ufunc(result, converted(initial, x.dtype))
     return result if keepdims else reshaped(result, tuple(n for i, n in enumerate(shape) if i not in axes))
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {key: option for key, option in options.items() if option is not None}
 
 
 def _mean(x: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:

@@ -20,10 +20,11 @@ from ..core import Array, StandIn, Tensor, Value
 from ..core.access import constant_of
 from ..core.arrays import top_stand_in
 from ..core.dispatch import DIFFERENTIABLE, METHODS, Function, name_of, stacked
+from ..core.shares import broadcasts
 from ..core.spellings import ADVICE
 from ..trees import tree_map
 from .indexing import converted, layout_of, read, stretched, written
-from .kinds import Member, Primitive, Shape, joint_shape
+from .kinds import Member, Primitive, Shape
 from .lowering import COMPARISONS, LOWERINGS, elementwise, result_type
 from .routines import never_repeats
 
@@ -156,7 +157,8 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
         result = _dispatch(function, inputs if target is None else self._without_tensors(inputs), options)
         if target is None:
             return result
-        if not np.can_cast(result.dtype, target.dtype, "same_kind") or not _fits(result.shape, target.shape):
+        is_castable = np.can_cast(result.dtype, target.dtype, "same_kind")
+        if not (is_castable and broadcasts(result.shape, target.shape)):
             raise ValueError(f"{result.dtype} {result.shape} does not fit into {target.dtype} {target.shape}")
         return target._overwrite(result)
 
@@ -198,12 +200,7 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
 
     def numpy_call(self, function: Function, args: Sequence[Any], options: dict[str, Any]) -> Any:
         """In primitives if possible: directly, or through the composition that tensors use."""
-        if (
-            isinstance(function, np.ufunc)
-            and function.signature is None
-            and function.nout == 1
-            and not options
-        ):
+        if isinstance(function, np.ufunc) and function.nout == 1 and not (function.signature or options):
             if function not in _PYTHONS_OWN or any(x.__class__ not in (int, float, bool) for x in args):
                 return elementwise(function, *args)
             # To Python, True + True is 2.
@@ -301,14 +298,9 @@ class Lowering(StandIn, NDArrayOperatorsMixin):
     nonzero = refuse_selection
 
 
-def _fits(small: Shape, large: Shape) -> bool:
-    return joint_shape(small, large) == large
-
-
 def _dispatch(function: Function, args: Sequence[Any], options: dict[str, Any], top: Any = None) -> Any:
-    return top_stand_in((*args, *options.values()) if options else args, top).numpy_call(
-        function, args, options
-    )
+    top = top_stand_in((*args, *options.values()) if options else args, top)
+    return top.numpy_call(function, args, options)
 
 
 @cache

@@ -28,9 +28,8 @@ def _log_of_weighted_sum(a: Array, b: Array, axis: Any) -> tuple[Array, Array]:
     largest = np.where((a == top) & (top > -np.inf), b, 0).sum(axis, keepdims=True)
     rest = np.where(a == top, 0, b * np.exp(a - top)).sum(axis, keepdims=True)
     apart = np.log(abs(largest)) + np.log1p(rest / largest)
-    return top + np.where(abs(rest) < abs(largest), apart, np.log(abs(largest + rest))), np.sign(
-        largest + rest
-    )
+    total = largest + rest
+    return top + np.where(abs(rest) < abs(largest), apart, np.log(abs(total))), np.sign(total)
 
 
 def _exponent_rule(g: Array, out: Array, a: Array, b: Array, found: Array, sign: Array) -> Array:

@@ -50,11 +50,8 @@ class Run:
             values += state[f"history.{name}"].tolist() if f"history.{name}" in state else []
         present, outsiders = self.snapshot(history), self._outsiders()
         # Release 0.1 saved none of these, so where a file lacks them they stay as they are.
-        optional = {
-            "history.validation_loss",
-            *outsiders,
-            *(key for key in present if key.startswith("loss_fn.")),
-        }
+        optional = {"history.validation_loss", *outsiders}
+        optional |= {key for key in present if key.startswith("loss_fn.")}
         optional |= {f"model.{key}" for key in optional_keys(self.model)}
         if "optimizer.steps" in state:
             state = self._with_every_parameter(state, present)

@@ -190,11 +190,9 @@ def _indices(batch: Batch, indices: Sequence[Array]) -> list[Array]:
 
 def _gather(batch: Batch, x: Array, *indices: Array) -> Array:
     numbers, *others = _indices(batch, indices)
-    return (
-        kinds.gather(batch.one(x), *others)
-        if batch.shares(x)
-        else kinds.gather(batch.data(x), numbers, *others)
-    )
+    if batch.shares(x):
+        return kinds.gather(batch.one(x), *others)
+    return kinds.gather(batch.data(x), numbers, *others)
 
 
 def _scatter(batch: Batch, x: Array, values: Array, *indices: Array, add: bool) -> Array:
@@ -217,11 +215,9 @@ def _search(batch: Batch, table: Array, x: Array, side: str) -> Array:
     return batch.data(top_stand_in([table]).call_opaquely(np.searchsorted, (table, x, side), {}))
 
 
+_BROADCASTING = kinds.map_, kinds.select, kinds.cast, kinds.sort, kinds.check
 _RULES: dict[Primitive, Callable[..., Array]] = {
-    **{
-        p: partial(_entry_by_entry, p)
-        for p in (kinds.map_, kinds.select, kinds.cast, kinds.sort, kinds.check)
-    },
+    **{p: partial(_entry_by_entry, p) for p in _BROADCASTING},
     **{p: partial(_on_the_next_axis, p) for p in (kinds.scan, kinds.unfold, kinds.fold)},
     **{p: partial(_with_shape, p) for p in (kinds.reshape, kinds.broadcast)},
     kinds.reduce: lambda batch, x, ufunc, axes: kinds.reduce(
