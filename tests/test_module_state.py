@@ -1,6 +1,7 @@
 """What counts as a module's state, and that none of it is lost on the way to a file and back."""
 
 import copy
+import pickle
 from functools import partial
 
 import numpy as np
@@ -185,3 +186,11 @@ def test_an_override_runs_in_a_child_that_refers_to_its_parent():
     model = nn.Sequential(Backbone())
     model[0].parent = model
     assert not model.train()[0].norm.training
+
+
+def test_pickles_that_look_for_the_kinds_of_tensor_in_nn_module_still_load():
+    model = nn.BatchNorm1d(2)
+    model.scale = tb.Tensor([2.0], requires_grad=True)
+    older = pickle.dumps(model, protocol=0).replace(b"nn.parameters", b"nn.module")
+    assert all(b"nn.module\n" + kind in older for kind in (b"Parameter", b"Buffer", b"Trainable"))
+    assert_equal(pickle.loads(older).state_dict(), model.state_dict())
