@@ -227,6 +227,16 @@ def test_turning_sliding_windows_stays_inside_the_array(native, size):
     assert_array_equal(native(f, x), f(x))
 
 
+@pytest.mark.parametrize("sizes", [(1000, 70, 2), (300, 1300, 5)], ids=str)
+def test_a_product_of_sliding_windows_whose_rows_and_columns_are_both_contiguous(native, sizes):
+    def f(x, w):
+        return np.lib.stride_tricks.sliding_window_view(x, k) @ w.T
+
+    rng, (m, k, n) = np.random.default_rng(0), sizes
+    x, w = rng.integers(-9, 9, m + k - 1).astype(float), rng.integers(-9, 9, (n, k)).astype(float)
+    assert_array_equal(native(f, x, w), f(x, w))
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # about forking with threads
 def test_a_child_process_compiles_although_its_parent_was_compiling(monkeypatch):

@@ -15,7 +15,8 @@ Layout = tuple[Shape, Shape]  # a shape and its strides
 def write_product(kernel: Kernel, dtype: np.dtype[Any], a: Layout, b: Layout, out: Layout) -> None:
     rows, inner, columns = *a[0][-2:], b[0][-1]
     strides = a[1][-2:], b[1][-2:], out[1][-2:]
-    by_dots = strides[0][1] == strides[1][0] == 1 and (columns == 1 or strides[1][1] != 1)
+    has_rows = strides[1][1] == strides[2][1] == 1  # b and the result both have contiguous ones
+    by_dots = strides[0][1] == strides[1][0] == 1 and (columns == 1 or not has_rows)
     one: Callable[[list[Pointer]], None] = partial(
         _by_dots if by_dots else _by_rows, kernel, rows, inner, columns, *strides
     )
