@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from tinygrad_bp.core.sums import accurate_sum
 from tinygrad_bp.ops.reductions import sum_of_product
@@ -26,3 +26,8 @@ def test_any_axes_in_any_layout(data, dtype, keepdims, step):
     assert_array_equal(
         sum_of_product(x, y, axes), (a * b).sum(axes, keepdims=True).astype(dtype), strict=True
     )
+
+
+def test_the_sum_of_a_whole_long_array_keeps_its_digits():
+    x = np.full(10_000_000, 0.1, np.float32)
+    assert_allclose(accurate_sum(x), float(x[0]) * x.size, rtol=5e-7)

@@ -19,7 +19,8 @@ Shape = tuple[int, ...]
 def accurate_sum(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
     """`x.sum(axis)`."""
     if type(x) is np.ndarray and x.dtype.char in "fd":
-        if x.size <= 64 or (axis is None and x.flags.forc):  # all of a block, NumPy adds in pairs
+        # NumPy adds all of a block in pairs, but older versions only in runs of 8,192.
+        if x.size <= 64 or (axis is None and x.size <= 2**17 and x.flags.forc):
             return np.add.reduce(x, axis, keepdims=keepdims)  # type: ignore[call-overload]
         if x.ndim == 2 and x.flags.forc:  # the commonest cases need no plan
             if axis in (0, (0,)) and len(x) <= LONG:
