@@ -292,6 +292,14 @@ def test_batch_norm_trains_on_the_batch_and_evaluates_on_running_statistics():
     assert layer.num_batches_tracked.item() == 1
 
 
+def test_layer_norm_broadcasts_its_weight_and_bias():
+    x, weight = np.array([[1, 3], [4, 0]], np.float32), tb.Tensor(np.float32([[2], [3]]), requires_grad=True)
+    out = F.layer_norm(x, 2, weight, 1.0, eps=0)
+    assert_array_equal(out.numpy(), np.array([[-1, 3], [4, -2]], np.float32), strict=True)
+    out[:, 0].sum().backward()
+    assert weight.grad.tolist() == [[-1], [1]]
+
+
 def test_dropout_keeps_the_mean_and_stops_in_evaluation():
     model, x = nn.Sequential(nn.Dropout(0.2)), leaf(np.ones(10_000))
     out = model(x)
@@ -338,6 +346,13 @@ def test_leaky_relu_at_infinity():
         (lambda: nn.Embedding(3, 2, 3), "`padding_idx`"),
         (lambda: nn.Embedding(3, 2, max_norm=1), "max_norm"),
         (lambda: F.batch_norm(np.ones((2, 2)), None, None), "running statistics"),
+        (lambda: F.batch_norm(np.ones((2, 2)), np.ones(2), None, training=True), "both running"),
+        (
+            lambda: F.batch_norm(np.ones((2, 2)), np.ones(2), tb.Tensor([1.0]), training=True),
+            r"\(1,\) channels",
+        ),
+        (lambda: F.batch_norm(np.ones((2, 2)), None, None, None, np.ones(3), True), r"\(3,\) channels"),
+        (lambda: F.batch_norm(np.ones((2, 2)), *tb.Tensor(np.eye(2, dtype=int)), training=True), "floats"),
         (lambda: nn.GELU("erf")(np.ones(2)), "`approximate`"),
         (lambda: nn.Softmax()(np.ones((2, 2, 2))), "needs `dim`"),
         (lambda: F.softmax(np.ones((2, 2)), dim=0, axis=1), "only one"),

@@ -1,6 +1,6 @@
 """Layer and batch normalisation. With rules of their own, they make half as many arrays."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ...core.arrays import rarely
 from ...core.shares import in_dtype, working_dtype
 from ...core.sums import accurate_sum
 from ...ops.reductions import centred, count, sum_of_product
-from ...ops.registry import floating, in_float32, operand, plus, reusing, tensor_for_tensor
+from ...ops.registry import floating, in_float32, plus, reusing, tensor_for_tensor
 from .calls import drawn_whole
 
 _centre = declare(
@@ -86,14 +86,13 @@ _rescale_channels = declare(_channels_rescaled, joint_rule=_channels_rule, name=
 
 
 def _affine(weight: Any, bias: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Array]:
-    weight = np.ones(shape, dtype) if weight is None else operand(weight)
-    bias = np.zeros(shape, dtype) if bias is None else operand(bias)
-    if not weight.shape == bias.shape == shape:
-        return np.broadcast_to(weight, shape), np.broadcast_to(bias, shape)
-    return weight, bias
+    weight = np.ones(shape, dtype) if weight is None else weight
+    return weight, np.zeros(shape, dtype) if bias is None else bias
 
 
 def _move_towards(average: Array, target: Array, momentum: Any) -> None:
+    if average.dtype.kind != "f":
+        raise ValueError(f"batch_norm's running statistics must be floats, not {average.dtype}")
     step = value_of(momentum) * (target.ravel() - value_of(average))
     if isinstance(average, Tensor):
         assign(average, in_dtype(value_of(average) + step, average.dtype))
@@ -109,11 +108,14 @@ def layer_norm(
 ) -> Any:
     """Normalise over the last axes, which must have `normalized_shape`."""
     x = floating(input)
-    shape = tuple(normalized_shape) if isinstance(normalized_shape, Iterable) else (normalized_shape,)
+    shape = tuple(np.array(normalized_shape, ndmin=1).tolist())
     if x.shape[-len(shape) :] != shape:
         raise ValueError(f"layer_norm needs an input whose shape ends in {shape}, not {x.shape}")
-    axes = tuple(range(x.ndim - len(shape), x.ndim))
-    return _rescale_rows(_centre(x, axes=axes), *_affine(weight, bias, shape, x.dtype), eps=eps)
+    deviations = _centre(x, axes=tuple(range(x.ndim - len(shape), x.ndim)))
+    weight, bias = _affine(weight, bias, shape, x.dtype)
+    if getattr(weight, "shape", ()) == getattr(bias, "shape", ()) == shape:
+        return _rescale_rows(deviations, weight, bias, eps=eps)
+    return _rescale_rows(deviations, *_affine(None, None, shape, x.dtype), eps=eps) * weight + bias
 
 
 @tensor_for_tensor
@@ -131,11 +133,15 @@ def batch_norm(
 ) -> Any:
     """Normalise each channel (axis 1). Training uses the batch's statistics and updates the running ones."""
     x = floating(input)
-    if x.ndim < 2 or any(v is not None and v.shape != x.shape[1:2] for v in (running_mean, weight)):
-        channels = np.shape(weight if running_mean is None else running_mean)
-        raise ValueError(f"batch_norm has {channels} channels, which axis 1 of {x.shape} does not match")
-    if not training and (running_mean is None or running_var is None):
-        raise ValueError("batch_norm needs running statistics, or training=True to use the batch's")
+    if x.ndim < 2:
+        raise ValueError(f"batch_norm needs an input of (batch, channels, ...), not {x.shape}")
+    for given in running_mean, running_var, weight, bias:
+        if given is not None and given.shape != x.shape[1:2]:
+            raise ValueError(
+                f"batch_norm has {given.shape} channels, which axis 1 of {x.shape} does not match"
+            )
+    if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
+        raise ValueError("batch_norm needs both running statistics, or neither and training=True")
     axes = _all_but_channels(x)
     n = count(x, axes)
     if training and n < 2:
