@@ -300,6 +300,12 @@ def test_layer_norm_broadcasts_its_weight_and_bias():
     assert weight.grad.tolist() == [[-1], [1]]
 
 
+@pytest.mark.parametrize("labels", [[0, 1], [0, -100]])
+def test_a_tensor_of_labels_makes_cross_entropy_a_tensor(labels):
+    out = F.cross_entropy(np.ones((2, 2)), tb.Tensor(labels))
+    assert isinstance(out, tb.Tensor) and out.item() == pytest.approx(math.log(2))
+
+
 def test_dropout_keeps_the_mean_and_stops_in_evaluation():
     model, x = nn.Sequential(nn.Dropout(0.2)), leaf(np.ones(10_000))
     out = model(x)

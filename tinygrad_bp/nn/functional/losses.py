@@ -136,9 +136,9 @@ def _loss_of_labels(
         )
     weight, classes = _class_weights(weight, scores), scores.shape[axis]
     rows = as_rows(np.moveaxis(scores, axis, -1) if scores.ndim > 2 else scores)
-    labels = value_of(target if target.ndim == 1 else target.ravel())
+    labels = target if target.ndim == 1 else target.ravel()
     kept = None
-    if rarely(ignored := labels == np.int64(ignore_index)):
+    if rarely(ignored := value_of(labels) == np.int64(ignore_index)):
         labels, kept = labels * ~ignored, ~ignored
     losses = row_losses(rows, in_range(labels, classes, "label"))
     counts = None  # how much each row counts in the mean, unless all count once
