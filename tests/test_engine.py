@@ -1,6 +1,7 @@
 """The backward pass, `tb.op` and the modes."""
 
 import gc
+import os
 import subprocess
 import sys
 import threading
@@ -352,3 +353,17 @@ def test_threads_add_to_one_gradient_without_loss():
     for thread in threads:
         thread.join()
     assert_array_equal(x.grad, 200)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it is glibc's setting")
+def test_freed_memory_goes_back_to_the_system_if_the_user_asks_glibc_for_that():
+    code = """
+import numpy as np, os, tinygrad_bp
+used = lambda: int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
+before = used()
+[np.ones(2**21) for _ in range(4)]
+assert used() - before < 2**24
+"""
+    subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}, check=True
+    )

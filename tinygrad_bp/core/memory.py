@@ -1,6 +1,7 @@
 """Releasing memory. A node that is done with keeps its small arrays, so that it can still be looked at."""
 
 import ctypes
+import os
 import sys
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,7 +16,9 @@ from .graph import Node
 SMALL = 64  # numbers
 
 # By default, glibc hands a training step's arrays back to the system, and the next step faults them in again.
-if sys.platform == "linux" and hasattr(_libc := ctypes.CDLL(None), "mallopt"):
+# Thresholds that the user has set stay as they are.
+_is_tuned = os.environ.keys() & {"MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "GLIBC_TUNABLES"}
+if sys.platform == "linux" and not _is_tuned and hasattr(_libc := ctypes.CDLL(None), "mallopt"):
     _libc.mallopt(-3, 2**25)  # M_MMAP_THRESHOLD: arrays of up to 32 MiB lie on the heap
     _libc.mallopt(-1, 2**29)  # M_TRIM_THRESHOLD: which keeps up to 512 MiB free for the next ones
 
