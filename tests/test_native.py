@@ -153,6 +153,16 @@ def test_a_bad_index_raises(backend, index):
             f(np.ones((4, 2)), np.array([0, index]))
 
 
+def test_every_thread_of_a_gather_checks_its_indices():
+    gather, table = tb.jit(lambda x, i: x[i], backend="native"), np.arange(64.0).reshape(4, 16)
+    rows = np.random.default_rng(0).integers(-4, 4, 5001)
+    with threadpool_limits(2):
+        assert_array_equal(gather(table, rows), table[rows])
+        for position in 0, 2500, 5000:
+            with pytest.raises(IndexError, match="out of bounds"):
+                gather(table, np.where(np.arange(5001) == position, 4, rows))
+
+
 def test_the_bits_do_not_depend_on_the_call_or_on_the_threads():
     rng = np.random.default_rng(0)
     x, w = rng.normal(size=(2, 300, 300)).astype(np.float32)
@@ -167,6 +177,20 @@ def assigned(a, b):
     a = a.copy()
     a[1:, ::2] = b[:-1, ::2]
     a[[0, 0]] += b[0]
+    return a
+
+
+def stacked(a, b):
+    """Parts that have one entry, come twice or come from NumPy, and a write into the whole."""
+    part = np.tanh(a)
+    whole = np.concatenate([b[0, :1] / 2, part.ravel(), np.cumsum(b[0]) / len(b), part.T.ravel()])
+    whole[1] = whole[-1]
+    return (whole[: a.size] + whole[-a.size :]).reshape(a.shape) / 2
+
+
+def turned_in(a, b):
+    a = a / 2
+    a[1:] = b.T[:-1]
     return a
 
 
@@ -192,6 +216,9 @@ STEPS = {
     "scan": lambda a, b: np.cumsum(a, axis=0) / len(a) + np.sqrt(1 + b * b),
     "norm": lambda a, b: F.layer_norm(a, len(a), b[0], b[1], eps=0.1),
     "assign": assigned,
+    "stack": stacked,
+    "turn in": turned_in,
+    "spread": lambda a, b: a + np.broadcast_to(b[0], (1100, len(a))).mean(0) / 2,
     "pool": pooled,
 }
 programs = st.lists(
