@@ -75,7 +75,7 @@ def adaptive_avg_pool2d(input: Any, output_size: int | Sequence[int | None]) -> 
     if isinstance(output_size, tuple | list) and len(output_size) == 2:
         output_size = tuple(x.shape[axis] if n is None else n for axis, n in zip((-2, -1), output_size))
     (height, width), (rows, columns) = x.shape[-2:], pair(output_size, "output_size")
-    if rows == columns == 1:
+    if rows == columns == 1 and height and width:
         return x.mean((-2, -1), keepdims=True)
     if height % rows == width % columns == 0:
         return avg_pool2d(x, (height // rows, width // columns))
