@@ -352,3 +352,9 @@ def test_registering_a_ufunc(request):
 def test_log_softmax_beside_infinity():
     x = tb.Tensor([[inf, 1], [0, 0]])
     assert_allclose(sp.special.log_softmax(x, 1).numpy(), [[nan, -inf], [-np.log(2)] * 2])
+
+
+def test_the_checker_does_not_blame_a_density_for_another_ops_fault():
+    bad = tb.op(np.exp, lambda g, out, x: 2 * g * out, name="bad")
+    with pytest.raises(AssertionError, match="op `bad`"):
+        gradcheck(lambda p: bad(stats.multivariate_normal.logpdf([2, 3], None, np.diag(p))), np.ones(2))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from ..core import Array, Tensor, declare
+from ..core import Array, declare
 from ..core.access import value_of
 from ..core.dispatch import Function
 from ..ops.registry import floating
@@ -149,18 +149,15 @@ class _Poisson(Distribution):
     )
 
 
-def _normal_log_density(rows: Array, cov: Array, factor: Array) -> Array:
+def _normal_log_density(rows: Array, cov: Array) -> Array:
+    factor = np.linalg.cholesky(cov)
     z = substitute(factor, rows.T, lower=True, trans=False, unit=False)
     return -0.5 * (z * z).sum(0) - (np.log(factor.diagonal()).sum() + len(cov) * _LOG_ROOT_2PI)
 
 
-def _normal_rule(
-    needs: list[bool], g: Array, out: Array, rows: Array, cov: Array, factor: Array
-) -> list[Any]:
+def _normal_rule(needs: list[bool], g: Array, out: Array, rows: Array, cov: Array) -> list[Any]:
     """The gradient goes straight to `cov`, which is much less work than through its Cholesky factor."""
-    if isinstance(cov, Tensor):  # a higher derivative must follow the factor too
-        factor = np.linalg.cholesky(cov)
-    solve = partial(substitute, factor, lower=True, unit=False)
+    solve = partial(substitute, np.linalg.cholesky(cov), lower=True, unit=False)
     pull = solve(solve(rows.T, trans=False), trans=True)  # cov⁻¹ (x − mean), a column for each x
     weighted, in_cov = pull * g, None
     if needs[1]:
@@ -168,7 +165,7 @@ def _normal_rule(
         inverse = solve(eye, trans=False)
         lower_triangle = np.tri(len(cov)) - eye / 2  # it is all that was read
         in_cov = (weighted @ pull.T - g.sum() * (inverse.T @ inverse)) * lower_triangle
-    return [-weighted.T, in_cov, None]
+    return [-weighted.T, in_cov]
 
 
 _normal = declare(_normal_log_density, joint_rule=_normal_rule, name="multivariate_normal.logpdf")
@@ -195,8 +192,7 @@ class _MultivariateNormal(Distribution):
         if rows.shape[-1] != n:
             raise ValueError(f"the last axis of x must have the length {n}, but x has the shape {x.shape}")
         refuse_any(~np.isfinite(cov), ValueError, "`cov` must not contain infs or NaNs")
-        factor = np.linalg.cholesky(value_of(cov))
-        out = _normal(rows if rows.ndim == 2 else rows.reshape(-1, n), cov, factor)
+        out = _normal(rows if rows.ndim == 2 else rows.reshape(-1, n), cov)
         shape = tuple(length for length in rows.shape[:-1] if length != 1)
         return out if out.shape == shape else out.reshape(shape)
 
