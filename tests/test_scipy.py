@@ -354,7 +354,20 @@ def test_log_softmax_beside_infinity():
     assert_allclose(sp.special.log_softmax(x, 1).numpy(), [[nan, -inf], [-np.log(2)] * 2])
 
 
-def test_the_checker_does_not_blame_a_density_for_another_ops_fault():
+INNOCENT = {
+    "multivariate_normal": lambda a: stats.multivariate_normal.logpdf([2, 3], None, np.diag(np.diag(a))),
+    "qr": lambda a: np.linalg.qr(a)[1],
+    "pinv": np.linalg.pinv,
+    "lstsq": lambda a: np.linalg.lstsq(a, np.ones(2))[0],
+    "svd": lambda a: np.linalg.svd(a[:, :1])[0] ** 2,
+    "eigh": lambda a: np.linalg.eigh(a + a.T)[0],
+    "slogdet": lambda a: np.linalg.slogdet(a)[1],
+    "logsumexp": lambda a: sp.special.logsumexp(a, b=a),
+}
+
+
+@pytest.mark.parametrize("name", INNOCENT)
+def test_the_checker_does_not_blame_an_op_for_another_ops_fault(name):
     bad = tb.op(np.exp, lambda g, out, x: 2 * g * out, name="bad")
     with pytest.raises(AssertionError, match="op `bad`"):
-        gradcheck(lambda p: bad(stats.multivariate_normal.logpdf([2, 3], None, np.diag(p))), np.ones(2))
+        gradcheck(lambda a: bad(INNOCENT[name](a)), np.array([[2, 0.3], [0.1, 1]]))

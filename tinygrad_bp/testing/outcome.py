@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core import Array
 from ..core.arrays import StandIn
+from ..core.graph import Node
 from ..core.memory import Forgotten
 from .comparison import Comparison, compare, random_upstream
 from .precision import is_staircase, leaves_range, tamed
@@ -120,6 +121,8 @@ def _culprit(problem: Problem, order: int, seed: int, brief: bool) -> Culprit | 
         lacks_numbers = any(isinstance(x, Forgotten | StandIn) for x in (node.value, *node.args))
         if node.op is None or node.op.is_graph or lacks_numbers or not any(node.parents):
             continue
+        if _returns_a_constant(node):
+            continue
         alone, positions = of_node(node)
         if found := _first_failure(alone, order, seed, brief):
             # An op must be safe inside any function, so its rule may not overflow where its value does not.
@@ -127,6 +130,11 @@ def _culprit(problem: Problem, order: int, seed: int, brief: bool) -> Culprit | 
             if overflows or not set(found.wrong) <= _spoilt(alone, found, order, seed):
                 return Culprit(node.op.name, alone, positions, found)
     return None
+
+
+def _returns_a_constant(node: Node) -> bool:
+    """The ops of `qr` or `eigh` are handed their result. On their own they stand still, and look wrong."""
+    return any(parent is None and arg is node.value for parent, arg in zip(node.parents, node.args))
 
 
 def _spoilt(problem: Problem, found: Comparison, order: int, seed: int) -> set[int]:
