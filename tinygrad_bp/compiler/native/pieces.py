@@ -32,14 +32,14 @@ def pieces_of(loop: Loop) -> list[Piece]:
         if not task.is_gather or not along[0].shape:  # two pieces of a scatter might write to one entry
             return [_piece(head, views)]
         spans = _spans(along[0].shape[0], math.prod(task.write.shape) // _ENTRIES, 1)
-        return [_piece(head, [table, *(_part(view, 0, span) for view in along)]) for span in spans]
+        return [_piece(head, [table, *(view.part(0, span) for view in along)]) for span in spans]
     if isinstance(task, Product):
         return _of_product(*views)
     out = task.write
     axis = next(i for i in out.order() if out.shape[i] >= 4)
     least = 16 if 1 in (view.strides[axis] for view in views) else 1  # whole tiles
     spans = _spans(out.shape[axis], math.prod(out.shape) // _ENTRIES, least, least)
-    return [_piece((write_transposition,), [_part(view, axis, span) for view in views]) for span in spans]
+    return [_piece((write_transposition,), [view.part(axis, span) for view in views]) for span in spans]
 
 
 def _spans(length: int, wanted: int, multiple: int, least: int = 1) -> list[range]:
@@ -48,12 +48,6 @@ def _spans(length: int, wanted: int, multiple: int, least: int = 1) -> list[rang
     size = -(-size // multiple) * multiple
     starts = [start for start in range(0, length, size) if not start or length - start >= least]
     return [*map(range, starts, [*starts[1:], length])]
-
-
-def _part(view: View, axis: int, span: range) -> View:
-    ranges = [*map(range, view.shape)]
-    ranges[axis] = span
-    return view.sliced(tuple(ranges))
 
 
 def _piece(head: tuple[Any, ...], views: list[View]) -> Piece:
@@ -67,11 +61,11 @@ def _of_product(a: View, b: View, out: View) -> list[Piece]:
     cut: Callable[[range], list[View]]
     if max(stack, default=1) >= min(wanted, 4) > 1:
         axis = stack.index(max(stack))
-        spans, cut = _spans(stack[axis], wanted, 1), lambda span: [_part(x, axis, span) for x in (a, b, out)]
+        spans, cut = _spans(stack[axis], wanted, 1), lambda span: [x.part(axis, span) for x in (a, b, out)]
     elif rows < 24 or (columns >= max(rows, 128) and b.strides[-1] != 1):
-        spans, cut = _spans(columns, wanted, 64), lambda span: [a, _part(b, -1, span), _part(out, -1, span)]
+        spans, cut = _spans(columns, wanted, 64), lambda span: [a, b.part(-1, span), out.part(-1, span)]
     else:
-        spans, cut = _spans(rows, wanted, 12), lambda span: [_part(a, -2, span), b, _part(out, -2, span)]
+        spans, cut = _spans(rows, wanted, 12), lambda span: [a.part(-2, span), b, out.part(-2, span)]
     return [_piece((write_product,), cut(span)) for span in spans]
 
 

@@ -213,7 +213,7 @@ class Plan:
         for first, count, length in [(0, whole, _RUN), (whole, 1, rest)]:
             if length:
                 left, right = (_cut(x, axis, first * _RUN, count, length) for x, axis in ((a, 1), (b, 0)))
-                out = products.sliced((range(first, first + count), range(rows), range(columns)))
+                out = products.part(0, range(first, first + count))
                 self._plain_product(left, right, out)
         total = self._reduce(products, np.add, (1, rows, columns))
         return View(total.buffer, total.offset, total.shape[1:], total.strides[1:])
@@ -238,9 +238,8 @@ class Plan:
         if primitive is kinds.concatenate:
             out, axis, start = new_view(step.shape, step.dtype), options["axis"], 0
             for i, part in enumerate(inputs, 1):
-                ranges = [*map(range, step.shape)]
-                ranges[axis] = range(start, start := start + part.shape[axis])
-                self._copy(part, out.sliced(tuple(ranges)))
+                self._copy(part, out.part(axis, range(start, start + part.shape[axis])))
+                start += part.shape[axis]
                 self.tasks[-1].is_part = i < len(inputs)  # so each copy can join the loop that makes its part
         elif primitive is kinds.fold:
             out = self._copy(_zeros(step.shape, step.dtype), new_view(step.shape, step.dtype))

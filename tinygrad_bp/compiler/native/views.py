@@ -75,6 +75,11 @@ class View(NamedTuple):
         strides = tuple(r.step * stride for r, stride in zip(ranges, self.strides))
         return View(self.buffer, offset, tuple(map(len, ranges)), strides)
 
+    def part(self, axis: int, span: range) -> View:
+        ranges = [*map(range, self.shape)]
+        ranges[axis] = span
+        return self.sliced(tuple(ranges))
+
     def unfolded(self, shape: Shape, axis: int, step: int, dilation: int) -> View:
         before, stride, after = self.strides[:axis], self.strides[axis], self.strides[axis + 1 :]
         return View(self.buffer, self.offset, shape, (*before, stride * step, stride * dilation, *after))
