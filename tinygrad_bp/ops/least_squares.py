@@ -17,10 +17,14 @@ from .registry import cast, floating, implements
 QRResult = namedtuple("QRResult", "Q R")
 
 
+def _mirrored(a: Array) -> Array:
+    """The symmetric matrix that has the lower triangle of `a`."""
+    return np.tril(a) + np.tril(a, -1).mT
+
+
 def _qr_share(g_q: Array, middle: Array, q: Array, r: Array) -> Array:
-    symmetric = np.tril(middle) + np.tril(middle, -1).mT
     gaps = np.eye(r.shape[-1], dtype=bool) & (r == 0)  # dependent columns, where there is no derivative
-    share = np.linalg.solve(r + gaps, (g_q + q @ symmetric).mT).mT
+    share = np.linalg.solve(r + gaps, (g_q + q @ _mirrored(middle)).mT).mT
     return share * np.where(gaps.any(axis=(-2, -1), keepdims=True), np.nan, r.dtype.type(1))
 
 
@@ -87,7 +91,7 @@ def pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ..
     if rcond is not None and rtol is not ...:
         raise ValueError("np.linalg.pinv takes `rcond` or `rtol`, but not both")
     if hermitian:  # NumPy then reads only the lower triangle
-        a = np.tril(a) + np.tril(a, -1).mT
+        a = _mirrored(a)
     u, s, vh = np.linalg.svd(a, full_matrices=False)
     if rcond is None:
         rcond = 1e-15 if rtol is ... else max(a.shape[-2:]) * np.finfo(s.dtype).eps if rtol is None else rtol

@@ -1,6 +1,5 @@
 """Learning rates that change as training goes on."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -116,7 +115,7 @@ def cosine_decay(lr: float, steps: int, final_lr: float = 0) -> Callable[[int], 
     """A schedule from `lr` at step 0 to `final_lr` at `steps` and after. Use: `opt.lr = schedule(step)`."""
     if steps < 1:
         raise ValueError(f"cosine_decay needs at least 1 step, not {steps}")
-    return lambda step: final_lr + (lr - final_lr) * (1 + math.cos(math.pi * min(step, steps) / steps)) / 2
+    return lambda step: final_lr + (lr - final_lr) * float(_wave(min(step, steps), steps))
 
 
 def _wave(epoch: int, half_period: int) -> Any:

@@ -3,6 +3,7 @@
 import math
 from itertools import chain
 
+from ..core.shares import broadcasts
 from .comparison import Comparison, Probe, elsewhere
 
 
@@ -45,8 +46,7 @@ def _shape_hint(got: tuple[int, ...], needed: tuple[int, ...]) -> str:
         return "transposed"
     if math.prod(got) == math.prod(needed):
         return "reshape it to its argument's shape"
-    was_broadcast = len(got) >= len(needed) and all(n in (1, m) for m, n in zip(got[::-1], needed[::-1]))
-    return "sum over the axes along which the argument was broadcast" if was_broadcast else ""
+    return "sum over the axes along which the argument was broadcast" if broadcasts(needed, got) else ""
 
 
 def _factor_hint(factor: float, batch_size: int | None) -> str:
