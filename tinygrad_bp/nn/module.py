@@ -176,12 +176,7 @@ class Module(Holder):
         """Convert the float parameters and buffers to a dtype, in place. The only device is "cpu"."""
         for given in (device, dtype):
             if given is not None and not (isinstance(given, str) and given == "cpu"):
-                kind = _float_dtype(given)
-                for tensor in stored_tensors(self).values():
-                    if tensor.dtype.kind == "f" and tensor.dtype != kind:
-                        assign(tensor, value_of(tensor).astype(kind))
-                        if (grad := gradient_of(tensor)) is not None:
-                            set_gradient(tensor, grad.astype(kind))
+                _convert(self, _float_dtype(given))
         return self
 
     def cpu(self) -> Self:
@@ -253,6 +248,14 @@ def evaluating(model: Module) -> Iterator[None]:
                 module.train(mode)
         for module, mode in modes:  # a layer that two parents share has followed the later one
             module.training = mode
+
+
+def _convert(module: Module, dtype: np.dtype[Any]) -> None:
+    for tensor in stored_tensors(module).values():
+        if tensor.dtype.kind == "f" and tensor.dtype != dtype:
+            assign(tensor, value_of(tensor).astype(dtype))
+            if (grad := gradient_of(tensor)) is not None:
+                set_gradient(tensor, grad.astype(dtype))
 
 
 def _float_dtype(given: DTypeLike) -> np.dtype[Any]:

@@ -46,9 +46,9 @@ class _Recurrent(Module):
         rows, bound = self._gates * hidden_size, hidden_size**-0.5
         for layer in range(num_layers):
             inputs = hidden_size * len(self._directions()) if layer else input_size
-            shapes = [(rows, inputs), (rows, hidden_size), *[(rows,), (rows,)] * bias]
+            shapes = [(rows, inputs), (rows, hidden_size), (rows,), (rows,)]
             for direction in self._directions():
-                for name, shape in zip(_NAMES, shapes):
+                for name, shape in zip(_NAMES if bias else _NAMES[:2], shapes):
                     parameter = Parameter(generator().uniform(-bound, bound, shape), dtype=dtype)
                     setattr(self, f"{name}_l{layer}{direction}", parameter)
 
